@@ -1,0 +1,172 @@
+//! What a model is sent and what it answers, in no provider's form.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::event::Denial;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Value,
+}
+
+/// User and assistant messages alternate, and the first and the last are the user's.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Message {
+    /// One result for each call of the message before, in its order, and then any texts.
+    User { results: Vec<Answer>, texts: Vec<String> },
+    /// Never empty.
+    Assistant(Vec<Block>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Answer {
+    pub call: String,
+    pub content: Vec<Part>,
+    pub is_error: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Block {
+    Text {
+        text: String,
+        /// OpenAI's `commentary` or `final_answer`, which it wants back.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        phase: Option<String>,
+    },
+    Thinking {
+        /// What a person may read of it; often empty.
+        text: String,
+        /// The provider's own block, returned to it unchanged.
+        raw: Value,
+    },
+    Call(Call),
+}
+
+impl Block {
+    pub fn text(text: impl Into<String>) -> Block {
+        Block::Text { text: text.into(), phase: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// Unique within its conversation.
+    pub id: String,
+    pub name: String,
+    /// An object. Arguments that were not valid JSON are kept as a string, which the gate refuses.
+    pub input: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Part {
+    Text { text: String },
+    Image { media_type: String, base64: String },
+}
+
+/// How one call ended.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallResult {
+    pub content: Vec<Part>,
+    pub is_error: bool,
+    /// Why the call was not run, or has no known outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub denial: Option<Box<Denial>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The working directory, if the call changed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+}
+
+impl CallResult {
+    pub fn ok(text: impl Into<String>) -> CallResult {
+        CallResult { content: vec![Part::Text { text: text.into() }], ..CallResult::default() }
+    }
+
+    pub fn error(text: impl Into<String>) -> CallResult {
+        CallResult { is_error: true, ..CallResult::ok(text) }
+    }
+
+    pub fn text(&self) -> String {
+        text_of(&self.content)
+    }
+}
+
+/// The parts as plain text, with a mention in place of each image.
+pub fn text_of(parts: &[Part]) -> String {
+    let texts = parts.iter().map(|part| match part {
+        Part::Text { text } => text.as_str(),
+        Part::Image { .. } => "[image]",
+    });
+    texts.collect::<Vec<_>>().join("\n")
+}
+
+/// One whole answer of a model.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    pub blocks: Vec<Block>,
+    pub stop: StopReason,
+    pub usage: Usage,
+}
+
+impl Reply {
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.blocks.iter().filter_map(|block| match block {
+            Block::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let texts = self.blocks.iter().filter_map(|block| match block {
+            Block::Text { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    /// The model said all it meant to. Whether it wants tools shows in the blocks.
+    #[default]
+    Complete,
+    /// Cut off by an output limit or paused. It holds no half-written call.
+    Truncated,
+    /// The model or its provider declined. It holds no call.
+    Refused,
+}
+
+/// Token counts. The three input counts do not overlap.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub output: u64,
+}
+
+impl Usage {
+    pub fn prompt(&self) -> u64 {
+        self.input.saturating_add(self.cache_read).saturating_add(self.cache_write)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.prompt().saturating_add(self.output)
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Usage) {
+        self.input = self.input.saturating_add(other.input);
+        self.cache_read = self.cache_read.saturating_add(other.cache_read);
+        self.cache_write = self.cache_write.saturating_add(other.cache_write);
+        self.output = self.output.saturating_add(other.output);
+    }
+}

@@ -1,0 +1,195 @@
+//! The log's vocabulary. A session is nothing but a chain of these.
+
+use serde::{Deserialize, Serialize};
+
+use crate::conversation::{Call, CallResult, Reply, ToolSpec, Usage};
+use crate::{EventId, Hash, SessionId};
+
+/// Stored beside each event's body. Raise it when an older release would misread a body.
+pub const EVENT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: EventId,
+    /// Usually the event before. A rewind names an earlier one, and a fork one of another session.
+    pub parent: Option<EventId>,
+    /// Milliseconds since the Unix epoch.
+    pub at: i64,
+    /// The workspace and `/mnt/session` after this event, if it made a checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Hash>,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    Created(Origin),
+    Forked {
+        from: SessionId,
+        step: u64,
+    },
+    Rewound {
+        step: u64,
+    },
+    /// The model and its fixed prefix. A second one means another model.
+    Context(Context),
+    /// When the work counts as done, and how much it may cost.
+    Terms(Terms),
+    /// What a person, or a parent agent, said.
+    Message {
+        text: String,
+    },
+    /// News from Outboard, which the model reads with its next message.
+    Notice {
+        text: String,
+    },
+    Turn(Reply),
+    /// A call that no model asked for: `exec`, or the `--check` command.
+    Requested {
+        call: Call,
+    },
+    /// The gate let a call through. This is durable before the call has any effect.
+    Started {
+        call: String,
+        /// The sub-agent's session, for an Agent call.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        child: Option<SessionId>,
+    },
+    Finished {
+        call: String,
+        result: CallResult,
+        /// What a sub-agent spent on it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        usage: Option<Usage>,
+    },
+    /// Durable before the connection is dialled.
+    Connected {
+        connection: u64,
+        host: String,
+    },
+    Disconnected {
+        connection: u64,
+    },
+    Sandbox(SandboxChange),
+    /// The conversation so far was replaced by a summary.
+    Compacted {
+        summary: String,
+        history_file: String,
+        usage: Usage,
+    },
+    /// The provider refused these calls' results, so the model gets a note in their place.
+    Withheld {
+        calls: Vec<String>,
+        error: String,
+    },
+    Stopped(Outcome),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub kind: SessionKind,
+    /// The user's directory: the repository's top, or where the session began if there is none.
+    pub root: String,
+    /// Where the shell starts, relative to `root`.
+    pub subdir: String,
+    /// The agent that started this sub-agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<SessionId>,
+    /// A sub-agent's description.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionKind {
+    #[default]
+    Agent,
+    SubAgent,
+    Exec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    pub model: String,
+    /// How many tokens the model can be sent.
+    pub window: u64,
+    pub system: String,
+    pub tools: Vec<ToolSpec>,
+    /// CLAUDE.md or AGENTS.md. It opens the conversation, also after a compaction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// A command that must pass before the task is done.
+    pub check: Option<String>,
+    pub max_turns: Option<u64>,
+    pub max_tokens: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum SandboxChange {
+    Started {
+        backend: String,
+    },
+    /// Stopped in good order, with its ignored files saved.
+    Released,
+    /// It died under a living Outboard.
+    Died {
+        cause: String,
+    },
+    /// The Outboard that ran it died.
+    Orphaned,
+}
+
+/// Why the loop stopped. A new message, or a resume, starts it again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Failed { error: String },
+    BudgetSpent { budget: String },
+    Interrupted,
+}
+
+/// Why a call was not run, as data that a model or a script can act on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denial {
+    pub code: DenialCode,
+    pub reason: String,
+    pub retryable: bool,
+    /// What would be let through instead.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DenialCode {
+    UnknownTool,
+    InvalidInput,
+    Interrupted,
+    /// Its sandbox died each time it ran.
+    SandboxDied,
+    /// It was cut short after it may have touched the world, so it is never run again.
+    OutcomeUnknown,
+}
+
+/// What a list of sessions shows. It is derived from the log and stored only as an index.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub kind: SessionKind,
+    /// The agent that started this sub-agent.
+    pub parent: Option<SessionId>,
+    pub root: String,
+    pub title: String,
+    pub model: String,
+    pub steps: u64,
+    pub usage: Usage,
+    /// `None` while the loop has more to do.
+    pub outcome: Option<Outcome>,
+}

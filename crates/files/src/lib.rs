@@ -1,0 +1,1 @@
+//! Reading, editing, searching and listing files.

@@ -1,0 +1,1 @@
+//! Model providers: requests, streams and retries.

@@ -1,0 +1,1 @@
+//! Sandbox launchers and the guest's client.

@@ -1,0 +1,1 @@
+//! Content-addressed trees, working copies, diff and apply.
