@@ -44,6 +44,10 @@ pub enum Body {
     Notice {
         text: String,
     },
+    /// What the model was told about a sandbox that it lost.
+    LossNotice {
+        text: String,
+    },
     Turn(Reply),
     /// A call that no model asked for: `exec`, or the `--check` command.
     Requested {
@@ -86,7 +90,7 @@ pub enum Body {
     Stopped(Outcome),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub kind: SessionKind,
     /// The user's directory: the repository's top, or where the session began if there is none.
@@ -108,6 +112,8 @@ pub enum SessionKind {
     Agent,
     SubAgent,
     Exec,
+    /// The calls of a recording, run again.
+    Replay,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,24 @@
 //! Events, the pure loop and tool contracts, with no I/O.
+//!
+//! [`State::apply`] folds the log and [`next`] says what to do. Everything that happens in a
+//! session is one of those answers, carried out by the driver and appended as an event.
 
 pub mod blob;
 pub mod conversation;
 pub mod event;
+pub mod gate;
+pub mod history;
 mod id;
+mod next;
+pub mod replay;
+mod state;
+pub mod text;
+pub mod tool;
 
 pub use blob::Hash;
 pub use id::{EventId, SessionId};
+pub use next::{Next, next};
+pub use state::{Caller, Loss, OpenCall, State};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,1 @@
+//! `outboard.yaml`: reading, layering and trust.

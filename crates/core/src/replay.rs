@@ -1,0 +1,112 @@
+//! Feeds a recording through today's loop and gate, and finds where they would act otherwise.
+
+use serde::{Deserialize, Serialize};
+
+use crate::event::{Body, Denial, DenialCode, Event, Outcome, SessionKind};
+use crate::{Next, OpenCall, State, gate, next};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    /// The step that was under way.
+    pub step: u64,
+    pub recorded: String,
+    pub now: String,
+}
+
+pub fn first_difference(history: &[Event]) -> Option<Difference> {
+    let mut state = State::default();
+    for event in history {
+        if let Err((recorded, now)) = compare(&state, &event.body) {
+            return Some(Difference { step: state.steps() + 1, recorded, now });
+        }
+        state.apply(event);
+    }
+    None
+}
+
+/// What was recorded, and what would happen now.
+type Mismatch = (String, String);
+
+fn compare(state: &State, body: &Body) -> Result<(), Mismatch> {
+    let expect = |recorded: &str, agrees: &dyn Fn(&Next) -> bool| {
+        let now = next(state);
+        if agrees(&now) { Ok(()) } else { Err((recorded.to_owned(), describe(&now))) }
+    };
+    match body {
+        Body::Turn(_) => expect("the model was asked", &|now| *now == Next::Ask),
+        // An overflow error compacts where the loop only meant to ask.
+        Body::Compacted { .. } => expect("the context was compacted", &|now| {
+            matches!(now, Next::Compact | Next::Ask | Next::Tell(_))
+        }),
+        Body::LossNotice { .. } => {
+            expect("the model was told of a lost sandbox", &|now| matches!(now, Next::Tell(_)))
+        }
+        Body::Requested { call } if state.origin().kind == SessionKind::Agent => {
+            expect("the check ran", &|now| matches!(now, Next::Check(due) if due.id == call.id))
+        }
+        Body::Started { call, .. } => {
+            let in_turn = |now: &Next| matches!(now, Next::Run(calls) if calls.iter().any(|open| open.call.id == *call));
+            expect(&format!("call {call} ran"), &in_turn)?;
+            compare_decision(state, open_call(state, call)?, None)
+        }
+        Body::Finished { call, result, .. } => {
+            let open = open_call(state, call)?;
+            match result.denial.as_deref() {
+                Some(denial) if denial.code == DenialCode::Interrupted => Ok(()),
+                Some(denial) => compare_decision(state, open, Some(denial)),
+                None if open.attempts > 0 => Ok(()),
+                None => Err((format!("call {call} has a result"), "it never started".to_owned())),
+            }
+        }
+        Body::Stopped(outcome @ (Outcome::Done | Outcome::BudgetSpent { .. })) => {
+            let kind = std::mem::discriminant(outcome);
+            let recorded = describe(&Next::Stop(outcome.clone()));
+            expect(
+                &recorded,
+                &|now| matches!(now, Next::Stop(o) if std::mem::discriminant(o) == kind),
+            )
+        }
+        // The rest comes from outside the loop: people, providers, sandboxes.
+        _ => Ok(()),
+    }
+}
+
+fn open_call<'a>(state: &'a State, id: &str) -> Result<&'a OpenCall, Mismatch> {
+    let open = state.open_calls().find(|open| open.call.id == id);
+    open.ok_or_else(|| (format!("call {id} was under way"), describe(&next(state))))
+}
+
+fn compare_decision(
+    state: &State,
+    open: &OpenCall,
+    recorded: Option<&Denial>,
+) -> Result<(), Mismatch> {
+    let now = gate::decide(state, open).err();
+    if now.as_ref().map(|denial| denial.code) == recorded.map(|denial| denial.code) {
+        return Ok(());
+    }
+    let verdict = |denial: Option<&Denial>| match denial {
+        Some(denial) => {
+            format!("{} is refused ({}: {})", open.call.name, denial.code, denial.reason)
+        }
+        None => format!("{} is let through", open.call.name),
+    };
+    Err((verdict(recorded), verdict(now.as_ref())))
+}
+
+fn describe(next: &Next) -> String {
+    match next {
+        Next::Run(calls) => {
+            let names: Vec<&str> = calls.iter().map(|open| open.call.name.as_str()).collect();
+            format!("the loop runs {}", names.join(", "))
+        }
+        Next::Tell(_) => "the loop tells the model of a lost sandbox".to_owned(),
+        Next::Compact => "the loop compacts the context".to_owned(),
+        Next::Ask => "the loop asks the model".to_owned(),
+        Next::Check(_) => "the loop runs the check".to_owned(),
+        Next::Stop(Outcome::Done) => "the loop stops: done".to_owned(),
+        Next::Stop(Outcome::Failed { error }) => format!("the loop stops: {error}"),
+        Next::Stop(Outcome::BudgetSpent { budget }) => format!("the loop stops: spent {budget}"),
+        Next::Stop(Outcome::Interrupted) => "the loop stops: interrupted".to_owned(),
+    }
+}

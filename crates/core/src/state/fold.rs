@@ -1,0 +1,235 @@
+//! How each event changes the state. The fold is total: no stored event can make it fail.
+
+use std::sync::Arc;
+
+use super::transcript::{Transcript, reminder};
+use super::{Caller, Loss, State};
+use crate::conversation::{Call, CallResult, Reply, StopReason};
+use crate::event::{Body, Context, Denial, DenialCode, Event, SandboxChange, SessionKind};
+use crate::text::{abridge, headline};
+use crate::tool::{self, Tool};
+
+const TITLE_CHARS: usize = 120;
+
+impl State {
+    pub fn apply(&mut self, event: &Event) {
+        self.head = Some(event.id);
+        self.tree = event.tree.or(self.tree);
+        self.first_tree = self.first_tree.or(event.tree);
+        match &event.body {
+            Body::Created(origin) => {
+                self.cwd = origin.start_dir();
+                self.title = origin.label.clone().unwrap_or_default();
+                self.origin = origin.clone();
+            }
+            Body::Forked { .. } => {
+                // The fork of a sub-agent belongs to nobody.
+                self.origin.parent = None;
+                self.branch();
+            }
+            Body::Rewound { .. } => self.branch(),
+            Body::Context(context) => self.set_context(context),
+            Body::Terms(terms) => {
+                self.unchecked |= terms.check != self.terms.check && self.turns > 0;
+                self.terms = terms.clone();
+            }
+            Body::Message { text } => self.hear(text),
+            Body::Notice { text } => self.say(reminder(text)),
+            Body::LossNotice { text } => {
+                self.untold_loss = None;
+                self.say(reminder(text));
+            }
+            Body::Turn(reply) => self.take_turn(reply),
+            Body::Requested { call } => self.request(call),
+            Body::Started { call, child } => {
+                (self.outcome, self.just_branched) = (None, false);
+                self.calls.start(call, *child, self.connections.values());
+            }
+            Body::Finished { call, result, usage } => {
+                self.usage += usage.unwrap_or_default();
+                self.finish(call, result);
+            }
+            Body::Connected { connection, host } => {
+                self.connections.insert(*connection, host.clone());
+                self.calls.note_connection(host);
+            }
+            Body::Disconnected { connection } => {
+                self.connections.remove(connection);
+            }
+            Body::Sandbox(SandboxChange::Started { .. }) => self.has_sandbox = true,
+            Body::Sandbox(SandboxChange::Released) => self.lose_sandbox(Loss::Released),
+            Body::Sandbox(SandboxChange::Orphaned) => self.lose_sandbox(Loss::Orphaned),
+            Body::Sandbox(SandboxChange::Died { cause }) => {
+                self.lose_sandbox(Loss::Died { cause: cause.clone() });
+            }
+            Body::Compacted { summary, history_file, usage } => {
+                self.usage += *usage;
+                self.compact(summary, history_file);
+            }
+            Body::Withheld { calls, .. } => self.transcript.withhold(calls),
+            Body::Stopped(outcome) => {
+                self.outcome = Some(outcome.clone());
+                self.start_afresh();
+            }
+        }
+    }
+
+    fn set_context(&mut self, context: &Context) {
+        let is_first = self.context.model.is_empty();
+        self.context = Arc::new(context.clone());
+        if is_first { self.open_context() } else { self.transcript.strip_thinking() }
+    }
+
+    fn open_context(&mut self) {
+        let Context { system, tools, instructions, .. } = &*self.context;
+        let tool_bytes =
+            tools.iter().map(|tool| tool.description.len() + tool.input_schema.to_string().len());
+        self.transcript = Transcript::new(system.len() + tool_bytes.sum::<usize>());
+        if let Some(instructions) = instructions {
+            self.transcript.add_text(reminder(instructions));
+        }
+    }
+
+    fn compact(&mut self, summary: &str, history_file: &str) {
+        self.open_context();
+        let mut text = format!(
+            "The conversation so far was replaced by the summary below. Its full text is in \
+             {history_file}, which you can search with Grep. Go on from where it ends.\n\n{summary}"
+        );
+        if !self.checklist.is_empty() {
+            text.push_str(&format!("\n\nYour task list:\n{}", self.checklist));
+        }
+        text.push_str("\n\nThe user's latest message follows, for reference.");
+        self.transcript.add_text(reminder(&text));
+        // A quarter of the window, at three bytes a token.
+        let room = usize::try_from(self.context.window / 4 * 3).unwrap_or(usize::MAX);
+        self.transcript.add_text(abridge(&self.last_message, room).into_owned());
+    }
+
+    fn say(&mut self, text: String) {
+        if self.calls.is_empty() {
+            self.transcript.add_text(text);
+        } else {
+            self.held_texts.push(text);
+        }
+    }
+
+    fn hear(&mut self, text: &str) {
+        // A new direction from a past step must find the files as they were at that step.
+        if self.just_branched {
+            let reason = "Not run: the user went back to this point and gave new directions.";
+            let result = CallResult::from(Denial::new(DenialCode::Interrupted, reason));
+            let ids: Vec<String> = self.calls.iter().map(|open| open.call.id.clone()).collect();
+            for id in ids {
+                self.calls.finish(&id, &result);
+            }
+            self.deliver_answers();
+        }
+        if self.title.is_empty() {
+            self.title = headline(text, TITLE_CHARS);
+        }
+        text.clone_into(&mut self.last_message);
+        self.say(text.to_owned());
+        (self.awaits_model, self.outcome) = (true, None);
+        self.start_afresh();
+    }
+
+    fn take_turn(&mut self, reply: &Reply) {
+        self.turns += 1;
+        self.usage += reply.usage;
+        (self.outcome, self.just_branched) = (None, false);
+        self.last_answer = reply.text();
+        // A refusal stays out of the transcript, so that the model can be asked again.
+        self.refused = reply.stop == StopReason::Refused;
+        if self.refused {
+            return;
+        }
+        self.transcript.add_turn(&reply.blocks, reply.usage);
+        reply.calls().for_each(|call| self.calls.add(call.clone(), Caller::Model));
+        self.unchecked = true;
+        self.awaits_model = !self.calls.is_empty();
+        if reply.stop == StopReason::Truncated {
+            self.truncations += 1;
+            self.awaits_model = true;
+            self.say(reminder(
+                "Your answer was cut off by the output limit, and an unfinished call was dropped. \
+                 Go on, in smaller pieces.",
+            ));
+        } else {
+            self.truncations = 0;
+        }
+    }
+
+    fn request(&mut self, call: &Call) {
+        self.outcome = None;
+        if let Ok(Tool::Exec(input)) = tool::parse(self.origin.kind, call) {
+            self.title = headline(&input.argv.join(" "), TITLE_CHARS);
+        }
+        self.calls.add(call.clone(), Caller::Outboard);
+    }
+
+    fn finish(&mut self, id: &str, result: &CallResult) {
+        let Some(open) = self.calls.finish(id, result) else { return };
+        let kind = self.origin.kind;
+        if open.caller == Caller::Outboard && kind == SessionKind::Agent {
+            self.judge_check(result);
+        } else {
+            self.steps += 1;
+            if let Some(cwd) = &result.cwd {
+                self.cwd.clone_from(cwd);
+            }
+            if open.call.name == "TodoWrite"
+                && let Ok(Tool::TodoWrite(todos)) = tool::parse(kind, &open.call)
+            {
+                self.checklist = todos.checklist();
+            }
+        }
+        self.deliver_answers();
+    }
+
+    fn judge_check(&mut self, result: &CallResult) {
+        if result.denial.as_ref().is_some_and(|denial| denial.code == DenialCode::Interrupted) {
+            return;
+        }
+        self.unchecked = result.exit_code != Some(0);
+        if self.unchecked {
+            self.check_failures += 1;
+            self.awaits_model = true;
+            let command = self.terms.check.as_deref().unwrap_or_default();
+            self.say(reminder(&format!(
+                "The task is done only when `{command}` passes, and it failed:\n\n{}",
+                result.text()
+            )));
+        }
+    }
+
+    fn deliver_answers(&mut self) {
+        if let Some(answers) = self.calls.take_answers() {
+            self.transcript.add_results(answers);
+        }
+        if self.calls.is_empty() {
+            self.held_texts.drain(..).for_each(|text| self.transcript.add_text(text));
+        }
+    }
+
+    fn branch(&mut self) {
+        self.just_branched = true;
+        if self.has_sandbox {
+            self.lose_sandbox(Loss::Branched);
+        }
+    }
+
+    fn lose_sandbox(&mut self, loss: Loss) {
+        self.has_sandbox = false;
+        self.connections.clear();
+        self.calls.cut_short(matches!(loss, Loss::Died { .. }));
+        // A release loses least, so it never hides another loss.
+        if loss != Loss::Released || self.untold_loss.is_none() {
+            self.untold_loss = Some(loss);
+        }
+    }
+
+    fn start_afresh(&mut self) {
+        (self.refused, self.truncations, self.check_failures) = (false, 0, 0);
+    }
+}

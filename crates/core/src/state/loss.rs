@@ -1,0 +1,33 @@
+//! What the model must be told when its sandbox is not the one it knew.
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Loss {
+    Released,
+    Died {
+        cause: String,
+    },
+    Orphaned,
+    /// A fork or a rewind.
+    Branched,
+}
+
+impl Loss {
+    pub fn notice(&self) -> String {
+        let what_happened = match self {
+            Loss::Released => {
+                return "The sandbox was shut down while idle, and your next call starts a new one. \
+                        All files in /workspace and /mnt/session are as you left them. Running \
+                        processes, background tasks, /tmp and the home directory are gone."
+                    .to_owned();
+            }
+            Loss::Died { cause } => &format!("The sandbox died ({cause}) and was replaced"),
+            Loss::Orphaned => "Outboard was restarted, and the sandbox was replaced",
+            Loss::Branched => "The session goes on from this point in a new sandbox",
+        };
+        format!(
+            "{what_happened}. /workspace and /mnt/session were restored to the last finished call, \
+             so no result above is lost. Gone are running processes, background tasks, /tmp, the \
+             home directory, and recent changes to git-ignored files such as build output."
+        )
+    }
+}

@@ -1,0 +1,146 @@
+//! The table of tools, from which both the model's list and the gate's check come.
+
+use std::sync::OnceLock;
+
+use outboard_wire::file::FileCall;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{AGENT, BASH, BashInput, EXEC, MAX_COMMAND_BYTES, Tool, schema};
+use crate::conversation::{Call, ToolSpec};
+use crate::event::{Denial, DenialCode, SessionKind};
+use crate::text::{headline, nearest};
+
+type Build = Box<dyn Fn(Value) -> Result<Tool, String> + Send + Sync>;
+
+struct Entry {
+    name: &'static str,
+    description: &'static str,
+    // Made on first use: `exec` needs just one.
+    schema: OnceLock<Value>,
+    make_schema: fn() -> Value,
+    build: Build,
+}
+
+impl Entry {
+    fn new<Input: JsonSchema + DeserializeOwned + 'static>(
+        name: &'static str,
+        tool: fn(Input) -> Result<Tool, String>,
+        description: &'static str,
+    ) -> Entry {
+        let build = move |input| tool(serde_json::from_value(input).map_err(|e| e.to_string())?);
+        let make_schema = schema::of::<Input>;
+        Entry { name, description, schema: OnceLock::new(), make_schema, build: Box::new(build) }
+    }
+
+    fn schema(&self) -> &Value {
+        self.schema.get_or_init(self.make_schema)
+    }
+
+    fn is_offered_in(&self, kind: SessionKind) -> bool {
+        match kind {
+            SessionKind::Agent | SessionKind::Replay => self.name != EXEC,
+            SessionKind::SubAgent => self.name != EXEC && self.name != AGENT,
+            SessionKind::Exec => self.name == EXEC,
+        }
+    }
+}
+
+fn entries(kind: SessionKind) -> impl Iterator<Item = &'static Entry> + Clone {
+    static ENTRIES: OnceLock<Vec<Entry>> = OnceLock::new();
+    ENTRIES.get_or_init(table).iter().filter(move |entry| entry.is_offered_in(kind))
+}
+
+fn table() -> Vec<Entry> {
+    vec![
+        Entry::new(
+            BASH,
+            bash,
+            "Runs a bash command in the sandbox. Each call is a new process: the working directory \
+             carries over, variables do not. Stdin is empty. A timeout kills everything the command \
+             started. Output past 30,000 characters is cut and kept whole in a file. Use \
+             run_in_background for servers and long jobs; you are told when one ends. Prefer Read, \
+             Edit, Glob and Grep for files.",
+        ),
+        Entry::new("TaskStop", |input| Ok(Tool::TaskStop(input)), "Stops a background command."),
+        Entry::new(
+            "Read",
+            |input| Ok(Tool::File(FileCall::Read(input))),
+            "Reads a text file or an image. Each line comes as its number, a tab, then its text. Use \
+             offset and limit for a part of a long file.",
+        ),
+        Entry::new(
+            "Write",
+            |input| Ok(Tool::File(FileCall::Write(input))),
+            "Creates or replaces a file, and its parent directories. Prefer Edit for an existing file.",
+        ),
+        Entry::new(
+            "Edit",
+            |input| Ok(Tool::File(FileCall::Edit(input))),
+            "Replaces exact text in a file. old_string must match once, whitespace included, unless \
+             replace_all is set. Leave out the line numbers that Read adds.",
+        ),
+        Entry::new(
+            "Glob",
+            |input| Ok(Tool::File(FileCall::Glob(input))),
+            "Lists the files whose paths match a pattern, newest first, hidden and git-ignored ones too.",
+        ),
+        Entry::new(
+            "Grep",
+            |input| Ok(Tool::File(FileCall::Grep(input))),
+            "Searches file contents with ripgrep. Hidden files are searched; git-ignored ones only \
+             when path names them.",
+        ),
+        Entry::new(
+            "TodoWrite",
+            |input| Ok(Tool::TodoWrite(input)),
+            "Replaces your task list, which the user sees. Use it for work of several steps.",
+        ),
+        Entry::new(
+            AGENT,
+            |input| Ok(Tool::Agent(input)),
+            "Hands a task to a sub-agent with a fresh context, the same workspace and your other \
+             tools, and returns its final message. Use it for searches and side jobs whose details \
+             you will not need.",
+        ),
+        Entry::new(EXEC, |input| Ok(Tool::Exec(input)), "Runs a program."),
+    ]
+}
+
+fn bash(input: BashInput) -> Result<Tool, String> {
+    if input.command.len() > MAX_COMMAND_BYTES {
+        return Err(format!(
+            "`command` is over {MAX_COMMAND_BYTES} bytes; put long text in a file with Write"
+        ));
+    }
+    if input.command.contains('\0') {
+        return Err("`command` holds a NUL character; write it as $'\\0' or use printf".to_owned());
+    }
+    Ok(Tool::Bash(input))
+}
+
+/// The tools that a model is offered in such a session.
+pub fn specs(kind: SessionKind) -> Vec<ToolSpec> {
+    let spec = |entry: &Entry| ToolSpec {
+        name: entry.name.to_owned(),
+        description: entry.description.to_owned(),
+        input_schema: entry.schema().clone(),
+    };
+    entries(kind).map(spec).collect()
+}
+
+/// Checks a call against its tool's schema.
+pub fn parse(kind: SessionKind, call: &Call) -> Result<Tool, Denial> {
+    let names = entries(kind).map(|entry| entry.name);
+    let Some(entry) = entries(kind).find(|entry| entry.name == call.name) else {
+        let guess = nearest(&call.name, names.clone())
+            .map_or_else(String::new, |name| format!(" Did you mean {name}?"));
+        let reason = format!("There is no tool named {:?}.{guess}", headline(&call.name, 80));
+        return Err(Denial::new(DenialCode::UnknownTool, reason).allowing(names));
+    };
+    schema::conform(&call.input, entry.schema()).and_then(&entry.build).map_err(|problem| {
+        let reason = format!("Bad input for {}: {}.", entry.name, headline(&problem, 400));
+        Denial::new(DenialCode::InvalidInput, reason)
+    })
+}

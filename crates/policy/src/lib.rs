@@ -1,0 +1,1 @@
+//! Permission rules, network rules and rates, as pure decisions.
