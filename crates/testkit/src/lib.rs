@@ -1,0 +1,1 @@
+//! Stand-ins and helpers for Outboard's tests.
