@@ -1,1 +1,152 @@
-//! The log and its blobs.
+//! The log and its blobs: [`SqliteStore`] on disk, and [`MemoryStore`] for the simulator.
+
+mod append;
+mod error;
+pub mod export;
+mod json;
+mod memory;
+mod prefix;
+mod sqlite;
+mod stage;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use outboard_core::blob::BlobRead;
+use outboard_core::event::{Event, SessionKind, Summary};
+use outboard_core::{Hash, SessionId};
+
+pub use error::{Error, Result};
+pub use json::{MAX_EVENT_BYTES, MAX_EVENT_DEPTH};
+pub use memory::MemoryStore;
+pub use prefix::MAX_MATCHES;
+pub use sqlite::SqliteStore;
+pub use stage::Stage;
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Makes the caller the session's only writer, and raises the epoch so that earlier owners are
+    /// fenced. The id may have no events yet. `owner` is what others are told in [`Error::Owned`].
+    async fn acquire(&self, session: SessionId, owner: &str) -> Result<Lease>;
+
+    /// The one write: atomic, and durable when it returns. If the future is dropped, the batch is
+    /// committed whole or not at all.
+    async fn commit(&self, batch: Batch) -> Result<()>;
+
+    /// The session's own events by `seq`, abandoned steps too.
+    async fn events(&self, session: SessionId) -> Result<Vec<Event>>;
+
+    /// The chain of parents from the session's last event, oldest first.
+    async fn history(&self, session: SessionId) -> Result<Vec<Event>>;
+
+    /// A session exists from its first event until it is removed.
+    async fn session(&self, session: SessionId) -> Result<SessionRow>;
+
+    /// Newest first, by the time of the first event.
+    async fn sessions(&self, filter: &Filter) -> Result<Vec<SessionRow>>;
+
+    /// The one session whose id begins with `prefix`.
+    async fn resolve(&self, prefix: &str) -> Result<SessionId>;
+
+    /// Removes the session and its sub-agents, unless one of them is owned. Events stay for as
+    /// long as a fork reaches them.
+    async fn remove(&self, session: SessionId) -> Result<()>;
+
+    /// Deletes the blobs that no event's tree reaches. Gives up with [`Error::Busy`] if a used
+    /// [`Stage`] stays alive.
+    async fn collect(&self, reach: Reach) -> Result<Collected>;
+
+    /// The committed blobs.
+    fn blobs(&self) -> Arc<dyn BlobRead>;
+
+    /// Does no I/O until it is used.
+    fn stage(&self) -> Stage;
+}
+
+/// Whose data a store handle sees (the tenant), and who is recorded as writing it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Actor {
+    pub tenant: String,
+    pub principal: String,
+}
+
+impl Actor {
+    /// The only user of a home on one's own machine.
+    pub fn local() -> Actor {
+        Actor { tenant: "local".into(), principal: "local".into() }
+    }
+}
+
+/// Adds a tree's hash, and that of every blob below it, to the set.
+pub type Reach = fn(&dyn BlobRead, &Hash, &mut HashSet<Hash>) -> std::result::Result<(), String>;
+
+/// Ownership of a session, until it is dropped or its process dies.
+pub struct Lease {
+    pub session: SessionId,
+    pub epoch: u64,
+    _guard: Box<dyn Send + Sync>,
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Lease({} at epoch {})", self.session, self.epoch)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub session: SessionId,
+    pub epoch: u64,
+    /// They continue the session's `seq` exactly.
+    pub events: Vec<Event>,
+    /// The session as it is after these events.
+    pub summary: Summary,
+    /// All that was put in these so far is committed too.
+    pub blobs: Vec<Stage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SessionRow {
+    pub id: SessionId,
+    /// The time of its first event.
+    pub created_at: i64,
+    /// The time of its last event.
+    pub updated_at: i64,
+    pub summary: Summary,
+    /// Who holds its lease now.
+    pub owner: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Filter {
+    /// Empty means every kind.
+    pub kinds: Vec<SessionKind>,
+    /// Only the sub-agents of this session.
+    pub parent: Option<SessionId>,
+    pub limit: Option<usize>,
+}
+
+impl Filter {
+    fn admits(&self, kind: SessionKind) -> bool {
+        self.kinds.is_empty() || self.kinds.contains(&kind)
+    }
+
+    fn order_and_cut(&self, rows: &mut Vec<SessionRow>) {
+        rows.sort_by_key(|row| std::cmp::Reverse((row.created_at, row.id)));
+        rows.truncate(self.limit.unwrap_or(usize::MAX));
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Collected {
+    pub blobs: u64,
+    /// The space that blobs no longer take.
+    pub bytes: u64,
+}
+
+/// Ignores poison: one thread's panic is reported where it happened, and must not spread.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

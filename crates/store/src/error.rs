@@ -1,0 +1,85 @@
+use std::path::PathBuf;
+
+use outboard_core::blob::BlobError;
+use outboard_core::{EventId, SessionId};
+
+use crate::export::ExportError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the session is in use by {owner}; wait for that to end, or stop it")]
+    Owned { owner: String },
+    #[error("another owner has taken the session over, so nothing was written")]
+    Fenced,
+    #[error("no session matches {0:?}; `outboard sessions` lists them")]
+    NotFound(String),
+    #[error("several sessions match ({}); give more digits", list(.matches))]
+    Ambiguous { matches: Vec<SessionId> },
+    #[error("{} does not continue the log, where {} comes next", name(.found), name(.expected))]
+    OutOfOrder { expected: EventId, found: EventId },
+    #[error("the parent of {} does not exist; its session may have been removed", name(.0))]
+    NoParent(EventId),
+    #[error("{} cannot be stored: {reason}", name(.id))]
+    OverLimit { id: EventId, reason: String },
+    #[error("the batch carries blobs that were staged in another store")]
+    ForeignStage,
+    #[error(
+        "{} is damaged ({reason}); restore the store from a backup, or `outboard rm {}`",
+        name(.id), .id.session
+    )]
+    DamagedEvent { id: EventId, reason: String },
+    #[error("{} was written by a newer Outboard (event version {version}); upgrade", name(.id))]
+    NewerEvent { id: EventId, version: u32 },
+    #[error(
+        "{path} was written by a newer Outboard (schema {found}, and this one knows {known}) and \
+         was left untouched; upgrade, or set OUTBOARD_HOME to another directory"
+    )]
+    NewerDatabase { path: PathBuf, found: i64, known: i64 },
+    #[error(
+        "{path} is not an Outboard database and was left untouched; move it away, or set \
+         OUTBOARD_HOME to another directory"
+    )]
+    ForeignDatabase { path: PathBuf },
+    #[error(
+        "the disk that holds {dir} is full; all that was saved before is safe. Free some space \
+         (`outboard rm ID` and `outboard gc` drop old sessions) and try again"
+    )]
+    DiskFull { dir: PathBuf },
+    #[error("a running session is saving files, or another gc is at work; try again in a moment")]
+    Busy,
+    #[error(
+        "no files were deleted, because a checkpoint of session {session} cannot be read \
+         ({cause}); `outboard rm` that session and its forks, then try again"
+    )]
+    Unwalkable { session: SessionId, cause: String },
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+    #[error(transparent)]
+    Export(#[from] ExportError),
+    /// The store itself failed. The text names the cause and the fix.
+    #[error("{0}")]
+    Storage(String),
+}
+
+impl Error {
+    pub(crate) fn no_session(session: SessionId) -> Error {
+        Error::NotFound(session.to_string())
+    }
+
+    pub(crate) fn into_blob_error(self) -> BlobError {
+        match self {
+            Error::Blob(error) => error,
+            other => BlobError::Storage(other.to_string()),
+        }
+    }
+}
+
+fn name(id: &EventId) -> String {
+    format!("event {} of session {}", id.seq, id.session)
+}
+
+fn list(ids: &[SessionId]) -> String {
+    ids.iter().map(SessionId::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,62 @@
+//! Failures of SQLite and of the file system, and how a user is told of them.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use outboard_core::blob::BlobError;
+use rusqlite::{ErrorCode, ffi};
+
+use crate::Error;
+
+pub(super) type Outcome<T> = Result<T, Fault>;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Sql(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+impl From<BlobError> for Fault {
+    fn from(error: BlobError) -> Fault {
+        Fault::Store(error.into())
+    }
+}
+
+impl Fault {
+    pub fn explain(self, dir: &Path) -> Error {
+        const CHECK: &str = "check that it is a directory of yours on a local disk with free \
+                             space, or set OUTBOARD_HOME to one";
+        let fix = match self {
+            Fault::Store(error) => return error,
+            _ if self.is_disk_full() => return Error::DiskFull { dir: dir.to_owned() },
+            Fault::Io(_) => CHECK,
+            Fault::Sql(ref error) => match error.sqlite_error_code() {
+                Some(ErrorCode::DatabaseBusy) => {
+                    "another process keeps it locked; continue or end that one (is it suspended?)"
+                }
+                None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                    "it is damaged; restore it from a backup, or move it away to start afresh"
+                }
+                Some(_) => CHECK,
+            },
+        };
+        Error::Storage(format!("cannot use the store in {}: {self}; {fix}", dir.display()))
+    }
+
+    fn is_disk_full(&self) -> bool {
+        match self {
+            Fault::Io(error) => {
+                matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+            }
+            Fault::Sql(error) => matches!(
+                error.sqlite_extended_error_code(),
+                Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_SHMSIZE)
+            ),
+            Fault::Store(_) => false,
+        }
+    }
+}

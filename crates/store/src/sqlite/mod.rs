@@ -1,0 +1,203 @@
+//! The store on one machine: a SQLite database, pack files and a lock file in one directory, which
+//! any number of processes may use at once.
+
+mod blobs;
+mod codec;
+mod collect;
+mod database;
+mod events;
+mod fault;
+mod locks;
+mod pack;
+mod sessions;
+mod staging;
+mod sys;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use outboard_core::blob::BlobRead;
+use outboard_core::event::Event;
+use outboard_core::{Hash, SessionId};
+use rusqlite::Connection;
+
+use self::events::Append;
+use self::fault::Outcome;
+use self::locks::Locks;
+use self::pack::Packs;
+use self::staging::{DiskStage, Sealed};
+use self::writer::{Durability, Writer};
+use crate::{Actor, Batch, Collected, Error, Filter, Lease, Reach, Result, SessionRow, Stage};
+use crate::{Store, lock};
+
+/// How long a call waits for another process's write before it fails.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// How long `collect` waits for a moment when no stage is in use.
+const COLLECT_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Read connections kept for reuse. More are opened when more threads read at once.
+const MAX_IDLE_READERS: usize = 16;
+
+/// Clones are handles on one store. Its async methods need a Tokio runtime.
+#[derive(Clone)]
+pub struct SqliteStore(Arc<Shared>);
+
+/// Where the store is, and for whom.
+struct Home {
+    dir: PathBuf,
+    actor: Actor,
+    locks: Locks,
+    packs: Packs,
+}
+
+struct Shared {
+    home: Arc<Home>,
+    readers: Mutex<Vec<Connection>>,
+    writer: Writer,
+}
+
+impl Shared {
+    fn open(dir: &Path, actor: Actor) -> Outcome<Shared> {
+        let dir = std::path::absolute(dir)?;
+        database::create_private_dir(&dir)?;
+        let locks = Locks::open(&dir, &actor.tenant)?;
+        let writer = Writer::start(database::open(&dir, &locks)?, &dir)?;
+        let home = Home { packs: Packs::new(&dir, &actor.tenant), dir, actor, locks };
+        Ok(Shared { home: Arc::new(home), readers: Mutex::default(), writer })
+    }
+
+    fn with_reader<T>(&self, read: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
+        let idle = lock(&self.readers).pop();
+        let db = idle.map_or_else(|| database::connect(&self.home.dir), Ok)?;
+        let outcome = read(&db);
+        let mut readers = lock(&self.readers);
+        if readers.len() < MAX_IDLE_READERS {
+            readers.push(db);
+        }
+        outcome
+    }
+
+    fn explain<T>(&self, outcome: Outcome<T>) -> Result<T> {
+        outcome.map_err(|fault| fault.explain(&self.home.dir))
+    }
+}
+
+impl SqliteStore {
+    /// Opens the store in `dir`, and creates it if there is none.
+    pub fn open(dir: &Path, actor: Actor) -> Result<SqliteStore> {
+        let shared = Shared::open(dir, actor).map_err(|fault| fault.explain(dir))?;
+        Ok(SqliteStore(Arc::new(shared)))
+    }
+
+    /// As [`Store::collect`], with a choice of how long to wait before [`Error::Busy`].
+    pub async fn collect_within(&self, reach: Reach, patience: Duration) -> Result<Collected> {
+        self.blocking(move |shared| collect::run(shared, reach, patience)).await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = self.0.clone();
+        let task = tokio::task::spawn_blocking(move || shared.explain(work(&shared)));
+        task.await.map_err(|error| Error::Storage(format!("the store was interrupted: {error}")))?
+    }
+
+    /// Runs `read` on one snapshot of the database.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection, &Home) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        self.blocking(|shared| {
+            shared.with_reader(|db| read(&*db.unchecked_transaction()?, &shared.home))
+        })
+        .await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        work: impl Fn(&Connection, &Home) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let home = self.0.home.clone();
+        self.0.explain(self.0.writer.write(durability, move |db| work(db, &home)).await)
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    async fn acquire(&self, session: SessionId, owner: &str) -> Result<Lease> {
+        let owner = owner.to_owned();
+        // No flush: a power cut that loses the new epoch also ends every owner it was to fence.
+        self.write(Durability::Deferred, move |db, home| {
+            sessions::acquire(db, home, session, &owner)
+        })
+        .await
+    }
+
+    async fn commit(&self, batch: Batch) -> Result<()> {
+        let ours = |stage: &Arc<DiskStage>| stage.belongs_to(&self.0.home);
+        let stages = batch.blobs.into_iter().map(|stage| stage.downcast().filter(ours));
+        let stages = stages.collect::<Option<Vec<_>>>().ok_or(Error::ForeignStage)?;
+        let append = Append::new(batch.session, batch.epoch, batch.events, batch.summary)?;
+        let sealed: Arc<[Sealed]> = if stages.is_empty() {
+            Arc::new([])
+        } else {
+            self.blocking(|_| stages.into_iter().map(DiskStage::seal).collect()).await?
+        };
+        let written = sealed.clone();
+        self.write(Durability::Flushed, move |db, home| {
+            append.write(db, home)?;
+            written.iter().try_for_each(|stage| stage.write(db))
+        })
+        .await?;
+        sealed.iter().for_each(Sealed::settle);
+        Ok(())
+    }
+
+    async fn events(&self, session: SessionId) -> Result<Vec<Event>> {
+        self.read(move |db, home| events::own(db, home, session)).await
+    }
+
+    async fn history(&self, session: SessionId) -> Result<Vec<Event>> {
+        self.read(move |db, home| events::history(db, home, session)).await
+    }
+
+    async fn session(&self, session: SessionId) -> Result<SessionRow> {
+        self.read(move |db, home| sessions::get(db, home, session)).await
+    }
+
+    async fn sessions(&self, filter: &Filter) -> Result<Vec<SessionRow>> {
+        let filter = filter.clone();
+        self.read(move |db, home| sessions::list(db, home, &filter)).await
+    }
+
+    async fn resolve(&self, prefix: &str) -> Result<SessionId> {
+        let prefix = prefix.to_owned();
+        self.read(move |db, home| sessions::resolve(db, home, &prefix)).await
+    }
+
+    async fn remove(&self, session: SessionId) -> Result<()> {
+        self.write(Durability::Flushed, move |db, home| sessions::remove(db, home, session)).await
+    }
+
+    async fn collect(&self, reach: Reach) -> Result<Collected> {
+        self.collect_within(reach, COLLECT_PATIENCE).await
+    }
+
+    fn blobs(&self) -> Arc<dyn BlobRead> {
+        self.0.clone()
+    }
+
+    fn stage(&self) -> Stage {
+        Stage::new(DiskStage::new(self.0.clone()))
+    }
+}
+
+fn short_hash(hash: &Hash) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|index| hash.0[index]))
+}

@@ -1,0 +1,62 @@
+CREATE TABLE tenants (
+    tenant TEXT PRIMARY KEY,
+    principal TEXT NOT NULL,
+    -- The highest epoch of any forgotten session. New ones begin above it.
+    epoch_floor INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE sessions (
+    tenant TEXT NOT NULL,
+    id TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    -- 'new' until its first event, then 'live', then 'removed' while a fork needs its events.
+    state TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    -- The last to acquire it. The lock file says whether they still have it.
+    owner TEXT NOT NULL,
+    next_seq INTEGER NOT NULL DEFAULT 0,
+    chain BLOB,
+    kind TEXT,
+    parent TEXT,
+    created_at INTEGER,
+    updated_at INTEGER,
+    summary TEXT,
+    PRIMARY KEY (tenant, id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX sessions_by_kind ON sessions (tenant, kind, created_at) WHERE state = 'live';
+CREATE INDEX sessions_by_parent ON sessions (tenant, parent, kind, created_at)
+    WHERE state = 'live' AND parent IS NOT NULL;
+CREATE INDEX sessions_unlisted ON sessions (tenant) WHERE state <> 'live';
+
+CREATE TABLE events (
+    tenant TEXT NOT NULL,
+    session TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    principal TEXT NOT NULL,
+    parent_session TEXT,
+    parent_seq INTEGER,
+    epoch INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    tree BLOB,
+    version INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    chain BLOB NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (tenant, session, seq)
+) STRICT;
+CREATE INDEX events_forked ON events (tenant, parent_session, parent_seq)
+    WHERE parent_session <> session;
+
+CREATE TABLE blobs (
+    tenant TEXT NOT NULL,
+    hash BLOB NOT NULL,
+    principal TEXT NOT NULL,
+    -- A read found other bytes, so the next put stores it again.
+    damaged INTEGER NOT NULL DEFAULT 0,
+    -- Either a range of a pack file, or `data`.
+    pack INTEGER,
+    start INTEGER,
+    length INTEGER NOT NULL,
+    data BLOB,
+    PRIMARY KEY (tenant, hash)
+) STRICT;
