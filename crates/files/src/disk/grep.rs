@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ignore::gitignore::Gitignore;
@@ -40,7 +40,7 @@ struct Grep<'a> {
     stop: Stop<'a>,
     held_bytes: AtomicUsize,
     found: Mutex<Vec<(PathBuf, Found)>>,
-    gaps: Mutex<Gaps>,
+    gaps: Arc<Mutex<Gaps>>,
 }
 
 pub fn run(input: &GrepInput, root: &Path, cwd: &Path, stop: Stop) -> Result<String> {
@@ -51,7 +51,7 @@ pub fn run(input: &GrepInput, root: &Path, cwd: &Path, stop: Stop) -> Result<Str
         stop,
         held_bytes: AtomicUsize::new(0),
         found: Mutex::default(),
-        gaps: Mutex::default(),
+        gaps: Arc::default(),
     };
     if fs::metadata(root)?.is_dir() {
         grep.walk(root, &search, &filter);
@@ -63,7 +63,7 @@ pub fn run(input: &GrepInput, root: &Path, cwd: &Path, stop: Stop) -> Result<Str
 
 impl Grep<'_> {
     fn walk(&self, root: &Path, search: &Search, filter: &Filter) {
-        walker(root).build_parallel().run(|| {
+        walker(root, self.gaps.clone()).build_parallel().run(|| {
             let mut search = search.clone();
             Box::new(move |entry| {
                 if self.stop.is_due() {
@@ -184,17 +184,35 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn walker(root: &Path) -> WalkBuilder {
+fn walker(root: &Path, gaps: Arc<Mutex<Gaps>>) -> WalkBuilder {
     let real = root.canonicalize().unwrap_or_else(|_| root.to_owned());
     let repository = real.ancestors().find(|dir| dir.join(".git").exists());
+    let obey_rules = !is_ignored(&real, repository) && !real.ancestors().any(has_special_rules);
     let mut walker = WalkBuilder::new(root);
     walker
-        .standard_filters(!is_ignored(&real, repository))
+        .standard_filters(obey_rules)
         .hidden(false)
         .current_dir(repository.unwrap_or(root))
         // Inside a repository this keeps out the ignore files of the directories above it.
         .require_git(repository.is_some());
+    if obey_rules {
+        walker.filter_entry(move |entry| {
+            let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
+            let blocked = is_dir && has_special_rules(entry.path());
+            if blocked {
+                let dir = entry.path().display();
+                lock(&gaps).add(format!("{dir}: its ignore file is special. Name it in `path`."));
+            }
+            !blocked
+        });
+    }
     walker
+}
+
+/// The walker opens ignore files itself, and would wait for ever on a pipe.
+fn has_special_rules(dir: &Path) -> bool {
+    let is_special = |file: fs::Metadata| !file.is_file() && !file.is_dir();
+    [".gitignore", ".ignore"].iter().any(|name| fs::metadata(dir.join(name)).is_ok_and(is_special))
 }
 
 /// Is all of `dir` ignored? Then whoever names it wants what is there, `node_modules/x/dist` too.

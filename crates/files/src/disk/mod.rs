@@ -68,6 +68,8 @@ fn directory(path: &Option<String>) -> &str {
 
 fn run(call: &FileCall, path: &Path, cwd: &Path, cancelled: &AtomicBool) -> Result<FileReply> {
     let check = || if cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) };
+    let writes = matches!(call, FileCall::Write(_) | FileCall::Edit(_));
+    let _turn = writes.then(|| WRITING.lock().unwrap_or_else(PoisonError::into_inner));
     check()?;
     let stop = Stop::new(cancelled, SEARCH_TIME);
     let reply = match call {
@@ -83,7 +85,6 @@ fn run(call: &FileCall, path: &Path, cwd: &Path, cancelled: &AtomicBool) -> Resu
 }
 
 fn write_file(path: &Path, name: &str, content: &str) -> Result<FileReply> {
-    let _writing = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
     let old_head = open(path).ok().and_then(|mut file| read_head(&mut file).ok());
     let verb = if path.exists() { "Replaced" } else { "Created" };
     write::replace(path, content.as_bytes())?;
@@ -108,7 +109,6 @@ fn edit_file(path: &Path, input: &EditInput) -> Result<FileReply> {
     if input.old_string.is_empty() && !path.exists() {
         return write_file(path, &input.file_path, &input.new_string);
     }
-    let _writing = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
     let file = open(path)?;
     edit::check_size(file.metadata()?.len().try_into().unwrap_or(usize::MAX))?;
     let mut before = Vec::new();
