@@ -1,1 +1,6 @@
 //! Permission rules, network rules and rates, as pure decisions.
+
+pub mod rate;
+pub mod rules;
+
+pub mod net;

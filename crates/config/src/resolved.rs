@@ -1,0 +1,189 @@
+//! The configuration as the rest of Outboard sees it: layered, checked, defaults filled in.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use outboard_policy::net::{HostPattern, NetworkPolicy};
+use outboard_policy::rate::Rate;
+use outboard_policy::rules::Permissions;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Config {
+    pub model: Option<String>,
+    pub sandbox: SandboxConfig,
+    /// Each is already laid over `sandbox`.
+    pub profiles: BTreeMap<String, SandboxConfig>,
+    pub permissions: Permissions,
+    /// Every secret, by the name of its variable inside. [`SandboxConfig::secrets`] says who has it.
+    pub secrets: BTreeMap<String, SecretConfig>,
+    pub limits: Limits,
+    /// By model name.
+    pub prices: BTreeMap<String, Price>,
+    pub proxy: ProxyConfig,
+    /// How long a session is kept after its last event.
+    pub retention: Option<Duration>,
+}
+
+impl Config {
+    /// The price of `provider/ID`, listed under that name or under the bare ID.
+    pub fn price(&self, model: &str) -> Option<&Price> {
+        self.prices.get(model).or_else(|| self.prices.get(model.split_once('/')?.1))
+    }
+}
+
+/// A limit that is `None` was not asked for. Sizes are in bytes, throughputs in bytes a second.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SandboxConfig {
+    pub backend: Backend,
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u64>,
+    pub disk: Option<u64>,
+    pub disk_throughput: Option<u64>,
+    /// The most that one command may take.
+    pub timeout: Option<Duration>,
+    pub max_parallel: usize,
+    pub idle: Duration,
+    /// A name that the host's time zone database holds. `None` is the host's own zone.
+    pub timezone: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub hide: Vec<String>,
+    /// Git-ignored files past this size are left out; 0 leaves them all out.
+    pub ignored_limit: u64,
+    pub workspace_read_only: bool,
+    pub volumes: Vec<Volume>,
+    pub caches: BTreeSet<Cache>,
+    pub cache_expiry: Duration,
+    /// With the package registries' hosts, if `package_hosts` is on.
+    pub network: NetworkPolicy,
+    pub network_throughput: Option<u64>,
+    /// Points npm, pip and cargo at the user's registries, without credentials. `env` wins over it.
+    pub registry_env: BTreeMap<String, String>,
+    pub seccomp_profile: Option<PathBuf>,
+    /// The keys of [`Config::secrets`] that commands get: those that no profile names, and, in a
+    /// profile, those that it names.
+    pub secrets: BTreeSet<String>,
+}
+
+impl Default for SandboxConfig {
+    fn default() -> SandboxConfig {
+        SandboxConfig {
+            backend: Backend::Native,
+            memory: None,
+            cpus: None,
+            pids: None,
+            disk: None,
+            disk_throughput: None,
+            timeout: None,
+            max_parallel: 10,
+            idle: Duration::from_mins(5),
+            timezone: None,
+            env: BTreeMap::new(),
+            hide: [".env", ".env.local", ".env.*.local"].map(str::to_owned).into(),
+            ignored_limit: 10 << 30,
+            workspace_read_only: false,
+            volumes: Vec::new(),
+            caches: BTreeSet::new(),
+            cache_expiry: Duration::from_hours(30 * 24),
+            network: NetworkPolicy::default(),
+            network_throughput: None,
+            registry_env: BTreeMap::new(),
+            seccomp_profile: None,
+            secrets: BTreeSet::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Backend {
+    #[default]
+    Native,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Backend::Native => "native",
+        }
+    }
+}
+
+/// A host path that is also seen inside the sandbox. Both paths are absolute.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Volume {
+    pub host: PathBuf,
+    pub inside: String,
+    pub writable: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cache {
+    Npm,
+    Pip,
+    Cargo,
+}
+
+impl Cache {
+    pub const ALL: [Cache; 3] = [Cache::Npm, Cache::Pip, Cache::Cargo];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Cache::Npm => "npm",
+            Cache::Pip => "pip",
+            Cache::Cargo => "cargo",
+        }
+    }
+}
+
+/// Where a secret's value is found and where it may be sent. The value itself is never held here.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SecretConfig {
+    pub source: SecretSource,
+    pub hosts: Vec<HostPattern>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SecretSource {
+    Env(String),
+    File(PathBuf),
+}
+
+/// A session's budgets and rates.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Limits {
+    pub turns: Option<u64>,
+    pub tokens: Option<u64>,
+    pub time: Option<Duration>,
+    /// In millionths of a dollar.
+    pub cost: Option<u64>,
+    pub tool_rates: BTreeMap<String, Rate>,
+    /// Every rate whose pattern matches a host applies to it.
+    pub host_rates: Vec<(HostPattern, Rate)>,
+}
+
+/// Millionths of a dollar for a million tokens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Price {
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+}
+
+/// How Outboard's own proxy reaches the outside.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ProxyConfig {
+    pub upstream: Option<String>,
+    pub no_upstream: Vec<String>,
+    pub extra_ca_files: Vec<PathBuf>,
+}
+
+/// What the command line says. It overrides every file.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Flags {
+    pub config: Option<PathBuf>,
+    pub model: Option<String>,
+    pub sandbox: Option<String>,
+    pub allow_hosts: Vec<String>,
+}
