@@ -1,0 +1,9 @@
+mod both;
+mod collect;
+mod cost;
+mod damage;
+mod equivalence;
+mod export;
+mod opening;
+mod processes;
+mod support;
