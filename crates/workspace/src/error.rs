@@ -26,9 +26,46 @@ pub enum Error {
     Limit { what: &'static str, limit: u64, unit: &'static str },
     #[error("nothing was changed, because of conflicts:{}", list(.0))]
     Conflicts(Vec<Conflict>),
+    #[error("{0:?} was edited during the apply, so nothing was changed: try again")]
+    EditedMeanwhile(std::path::PathBuf),
+    #[error(
+        "an interrupted apply must be rolled back, but {0:?} has been edited since: move that file \
+         away and try again"
+    )]
+    InTheWay(std::path::PathBuf),
+    #[error("{cause}; rolling back failed too, and the next apply or undo finishes it: {rollback}")]
+    RollbackFailed { cause: Box<Error>, rollback: Box<Error> },
+    #[error("the changes were made, but temporary files remain until the next apply or undo: {0}")]
+    Untidy(Box<Error>),
+    #[error("the record of an apply, {0:?}, is damaged: check your files, then delete it")]
+    DamagedJournal(std::path::PathBuf),
+    #[error("nothing to undo: this session has not been applied here, or that is already undone")]
+    NothingToUndo,
+    #[error("{0:?} is not a git repository, so it can have no branch: apply without --branch")]
+    NoRepository(std::path::PathBuf),
+    #[error(
+        "the session's HEAD has no new commits: ask the agent to commit, or apply without --branch"
+    )]
+    NoCommits,
+    #[error("{0:?} is not a valid branch name: choose one such as \"agent/fix-login\"")]
+    BadBranchName(String),
+    #[error("the branch {0:?} exists and is never moved: choose another name, or delete it first")]
+    BranchTaken(String),
+    #[error("the session's commits were refused, though apply without --branch still works: {0}")]
+    BadCommits(String),
+    #[error("git {command} failed: {said}")]
+    Git { command: String, said: String },
 }
 
 impl Error {
+    /// For `map_err`: names the file in an I/O error that came from a bare reader or writer.
+    pub(crate) fn at(verb: &'static str, path: impl AsRef<Path>) -> impl FnOnce(Error) -> Error {
+        move |error| match error {
+            Error::Io { cause, .. } => Error::io(verb, path)(cause),
+            error => error,
+        }
+    }
+
     /// For `map_err`: "cannot `verb` `path`: cause".
     pub(crate) fn io<E: Into<io::Error>>(
         verb: &'static str,
