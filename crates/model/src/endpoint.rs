@@ -151,6 +151,7 @@ impl Endpoint {
 
     pub fn client(&self) -> reqwest::Result<Client> {
         // This fails only if a provider is installed already, which serves as well.
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let builder = Client::builder()
             .user_agent(concat!("outboard/", env!("CARGO_PKG_VERSION")))

@@ -1,1 +1,3 @@
 //! Stand-ins and helpers for Outboard's tests.
+
+pub mod provider;
