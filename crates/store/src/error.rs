@@ -44,7 +44,8 @@ pub enum Error {
     ForeignDatabase { path: PathBuf },
     #[error(
         "the disk that holds {dir} is full; all that was saved before is safe. Free some space \
-         (`outboard rm ID` and `outboard gc` drop old sessions) and try again"
+         and try again. With a few megabytes free, `outboard rm ID` and `outboard gc` can drop old \
+         sessions"
     )]
     DiskFull { dir: PathBuf },
     #[error("a running session is saving files, or another gc is at work; try again in a moment")]

@@ -116,7 +116,8 @@ fn create(dir: &Path) -> Outcome<()> {
     Ok(File::open(dir)?.sync_all()?)
 }
 
-fn version(db: &Connection, dir: &Path) -> Outcome<i64> {
+/// The schema's version, unless the database is newer or not ours.
+pub(super) fn version(db: &Connection, dir: &Path) -> Outcome<i64> {
     let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
     let path = dir.join(FILE);
     match pragma("application_id") {

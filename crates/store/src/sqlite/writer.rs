@@ -132,23 +132,25 @@ fn serve(mut db: Connection, dir: PathBuf, jobs: mpsc::Receiver<Box<dyn Job>>) {
     while let Ok(first) = jobs.recv() {
         let mut group: Vec<_> =
             [first].into_iter().chain(jobs.try_iter()).take(MAX_GROUP).collect();
-        if group.len() > 1 && transact(&mut db, &mut group).is_ok() {
+        if group.len() > 1 && transact(&mut db, &dir, &mut group).is_ok() {
             group.into_iter().for_each(|job| job.finish(Ok(())));
             continue;
         }
         // Savepoints would not do: one large batch can fill the disk as late as the commit.
         for mut job in group {
-            let committed = transact(&mut db, std::slice::from_mut(&mut job));
+            let committed = transact(&mut db, &dir, std::slice::from_mut(&mut job));
             job.finish(committed);
         }
     }
     database::shorten_wal(&mut db, &dir);
 }
 
-fn transact(db: &mut Connection, group: &mut [Box<dyn Job>]) -> Outcome<()> {
+fn transact(db: &mut Connection, dir: &Path, group: &mut [Box<dyn Job>]) -> Outcome<()> {
     let flush = group.iter().any(|job| job.durability() == Durability::Flushed);
     db.execute_batch(if flush { "PRAGMA synchronous=FULL" } else { "PRAGMA synchronous=NORMAL" })?;
     let transaction = Transaction::new(db, TransactionBehavior::Immediate)?;
+    // A newer release may have migrated it since this process opened it.
+    database::version(&transaction, dir)?;
     let ran = group.iter_mut().try_for_each(|job| job.run(&transaction));
     let committed = ran.and_then(|()| Ok(transaction.commit()?));
     if committed.is_err() {

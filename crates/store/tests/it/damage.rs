@@ -55,6 +55,20 @@ async fn a_damaged_event_that_was_rewound_away_does_not_end_the_session() {
 }
 
 #[tokio::test]
+async fn an_intact_event_of_a_newer_release_is_refused_as_newer() {
+    let home = tempfile::tempdir().unwrap();
+    let store = open(home.path());
+    begin(&store, A, 1).await;
+    // The chain hash as the manual gives it.
+    let digest = Hash::of(&serde_json::to_vec(&event(A, 0).body).unwrap());
+    let name = [&5u64.to_le_bytes()[..], b"local"].concat();
+    let numbers = [A.0, 0, 1, 1000, 99].map(u64::to_le_bytes).concat();
+    let chain = Hash::of(&[&[0; 32][..], &name, &name, &numbers, &[0, 0], &digest.0].concat());
+    sql(home.path()).execute("UPDATE events SET version = 99, chain = ?", [chain.0]).unwrap();
+    assert_fails!(store.history(A).await, Error::NewerEvent { version: 99, .. });
+}
+
+#[tokio::test]
 async fn a_damaged_summary_hides_no_session() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());

@@ -53,6 +53,27 @@ async fn a_newer_database_is_refused_untouched() {
     }
 }
 
+#[tokio::test]
+async fn a_running_process_stops_writing_once_a_newer_one_has_migrated() {
+    let home = tempfile::tempdir().unwrap();
+    let store = open(home.path());
+    let lease = begin(&store, A, 1).await;
+    sql(home.path()).execute_batch("PRAGMA user_version = 99").unwrap();
+    assert_fails!(
+        store.commit(batch(&lease, vec![event(A, 1)])).await,
+        Error::NewerDatabase { .. }
+    );
+}
+
+#[tokio::test]
+async fn an_older_schema_is_migrated() {
+    let home = tempfile::tempdir().unwrap();
+    sql(home.path()).pragma_update(None, "application_id", i32::from_be_bytes(*b"OBrd")).unwrap();
+    let store = open(home.path());
+    begin(&store, A, 2).await;
+    assert_eq!(verify(&store, A).await, 2);
+}
+
 #[test]
 fn a_file_that_is_not_ours_is_refused_untouched() {
     let home = tempfile::tempdir().unwrap();

@@ -147,6 +147,9 @@ async fn a_full_disk_fails_only_what_does_not_fit_and_loses_nothing() {
     std::fs::remove_file(ballast).unwrap();
     store.commit(too_large).await.unwrap();
     drop(store);
+
+    // It can still be read with not a byte to spare.
+    std::fs::write(home.join("ballast"), vec![1; 4 << 20]).unwrap_err();
     let store = open(&home);
     for (session, length) in [(A, 3), (B, 1), (C, 1)] {
         assert_eq!(verify(&store, session).await, length);
