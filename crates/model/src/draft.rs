@@ -19,6 +19,7 @@ pub struct Draft {
     pub pieces: Vec<Piece>,
     pub stop: StopReason,
     pub usage: Usage,
+    pub from_ollama: bool,
 }
 
 pub enum Piece {

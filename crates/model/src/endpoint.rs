@@ -142,7 +142,7 @@ impl Endpoint {
         if anthropic {
             headers.insert("x-api-key", secret(key));
         }
-        // Some gateways for Messages read only the bearer token. A URL's userinfo needs that header.
+        // Some gateways read only a bearer token, but a URL's userinfo needs that header.
         if !anthropic || (!self.is_official() && self.base.username().is_empty()) {
             headers.insert(AUTHORIZATION, secret(&format!("Bearer {key}")));
         }

@@ -9,6 +9,7 @@ mod connect;
 mod draft;
 mod endpoint;
 mod failure;
+mod ollama;
 mod remote;
 mod retry;
 mod scripted;

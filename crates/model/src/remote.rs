@@ -17,7 +17,7 @@ use crate::draft::{Draft, Meter};
 use crate::endpoint::{Endpoint, shown};
 use crate::failure::Failure;
 use crate::retry::{self, Advice};
-use crate::{Delta, Error, ErrorKind, Model, Request, sse};
+use crate::{Delta, Error, ErrorKind, Model, Request, ollama, sse};
 
 /// The most that one stream may send, with framing and keep-alives.
 const MAX_STREAM_BYTES: usize = 512 << 20;
@@ -38,6 +38,8 @@ pub struct Remote {
     settings: Settings,
     client: OnceCell<Client>,
     window: AtomicU64,
+    /// Set once the server has shown itself to be Ollama.
+    ollama_window: OnceCell<Option<u64>>,
     has_answered: AtomicBool,
     /// Whether the endpoint's second URL proved to be the right one.
     uses_second_url: AtomicBool,
@@ -51,6 +53,7 @@ impl Remote {
             endpoint,
             settings,
             client: OnceCell::new(),
+            ollama_window: OnceCell::new(),
             has_answered: AtomicBool::new(false),
             uses_second_url: AtomicBool::new(false),
         }
@@ -145,11 +148,26 @@ impl Remote {
         decoder.finish().ok_or_else(ended_early)
     }
 
+    async fn learn_ollama_window(&self, client: &Client) {
+        let (url, id) = (self.urls().0, &self.settings.profile.id);
+        let probe = || ollama::window(client, &self.endpoint, &url, id);
+        if let Some(window) = self.ollama_window.get_or_init(probe).await {
+            self.window.fetch_min(*window, Relaxed);
+        }
+    }
+
+    fn check_ollama_fit(&self, request: &Request) -> Result<(), Error> {
+        match self.ollama_window.get() {
+            Some(Some(window)) => ollama::check_fit(request, *window, &self.urls().0),
+            _ => Ok(()),
+        }
+    }
+
     /// The wait before retry number `attempt` and its cause, or the error that ends the asking.
     fn plan_retry(&self, failure: &Failure, attempt: u32) -> Result<(Duration, String), Error> {
         let verdict = failure.judge(&self.endpoint);
         if let ErrorKind::Overflow { window: Some(window) } = verdict.kind {
-            self.window.store(window, Relaxed);
+            self.window.fetch_min(window, Relaxed);
         }
         let (retries, advised) = match failure {
             Failure::Unreachable { timed_out, .. } if !self.has_answered.load(Relaxed) => {
@@ -189,6 +207,7 @@ impl Model for Remote {
         request: Request<'_>,
         stream: &(dyn Fn(Delta) + Send + Sync),
     ) -> Result<Reply, Error> {
+        self.check_ollama_fit(&request)?;
         let client = self.client().await?;
         let Settings { api, profile, .. } = &self.settings;
         let body = api.body(&request, profile, &self.endpoint).to_string();
@@ -197,6 +216,10 @@ impl Model for Remote {
             let mut meter = Meter::new(stream);
             let failure = match self.attempt(client, &body, &mut meter).await {
                 Ok(draft) => {
+                    if draft.from_ollama && !self.ollama_window.initialized() {
+                        self.learn_ollama_window(client).await;
+                        self.check_ollama_fit(&request)?;
+                    }
                     let reply = draft.into_reply(&request);
                     if !meter.showed_text {
                         meter.text(&reply.text());

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::history::{self, NOTHING, is_blank};
 use super::{Decoder, Flow, arguments, list, openai_usage, string};
-use crate::Request;
 use crate::catalog::Profile;
 use crate::draft::{Draft, DraftCall, Meter, Piece};
 use crate::endpoint::Endpoint;
 use crate::failure::Failure;
+use crate::{Request, ollama};
 
 /// The longest call id that OpenAI takes here.
 const MAX_ID_BYTES: usize = 40;
@@ -148,10 +148,12 @@ pub struct Stream {
     by_index: HashMap<Option<u64>, usize>,
     stop: Option<StopReason>,
     usage: Usage,
+    from_ollama: bool,
 }
 
 impl Decoder for Stream {
     fn event(&mut self, event: &Value, meter: &mut Meter) -> Result<Flow, Failure> {
+        self.from_ollama |= event["system_fingerprint"] == ollama::FINGERPRINT;
         let usage = &event["usage"];
         if usage.is_object() {
             self.usage = openai_usage(
@@ -197,7 +199,7 @@ impl Decoder for Stream {
         let mut pieces =
             vec![self.reasoning.into_piece(), Piece::Text { text: self.text, phase: None }];
         pieces.extend(self.calls.into_iter().map(Piece::Call));
-        Some(Draft { pieces, stop, usage: self.usage })
+        Some(Draft { pieces, stop, usage: self.usage, from_ollama: self.from_ollama })
     }
 }
 

@@ -165,7 +165,12 @@ impl Decoder for Stream {
 
     fn finish(self: Box<Self>) -> Option<Draft> {
         let pieces = self.blocks.into_values().filter_map(OpenBlock::into_piece).collect();
-        self.ended.then_some(Draft { pieces, stop: self.stop, usage: self.usage })
+        self.ended.then_some(Draft {
+            pieces,
+            stop: self.stop,
+            usage: self.usage,
+            ..Draft::default()
+        })
     }
 }
 

@@ -120,8 +120,9 @@ fn parse_yaml(text: &str) -> Result<Script, String> {
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
     options.alias_limits.max_total_replayed_events = 2 * nodes;
-    // `command: yes` names a program.
+    // `command: yes` names a program, and `content: 007` is no number.
     options.strict_booleans = true;
+    options.leading_zero_numbers_as_strings = true;
     options.with_snippet = false;
     match serde_saphyr::from_str_with_options(text, options) {
         Ok(Document(script)) => Ok(script),

@@ -1,6 +1,6 @@
 //! What particular servers send, after their documentation and their users' reports.
 
-use outboard_core::conversation::StopReason;
+use outboard_core::conversation::{Part, StopReason};
 use outboard_model::ErrorKind::{self, Auth, Config, Overflow, Rejected, Unavailable};
 use outboard_testkit::provider::{Answer, Api, Provider};
 use serde_json::{Value, json};
@@ -60,7 +60,10 @@ async fn done_without_a_finish_reason_counts_only_after_whole_calls() {
 
 #[tokio::test]
 async fn openrouters_reasoning_details_go_back_joined_with_their_signature() {
-    let detail = |text: &str, signature: Option<&str>| json!({ "type": "reasoning.text", "index": 0, "text": text, "signature": signature });
+    let detail = |text: &str, signature: Option<&str>| {
+        let kind = "reasoning.text";
+        json!({ "type": kind, "index": 0, "text": text, "signature": signature })
+    };
     let deltas = [
         json!({ "reasoning": "A", "reasoning_details": [detail("A", None)] }),
         json!({ "reasoning": "B", "reasoning_details": [detail("B", None)] }),
@@ -72,6 +75,31 @@ async fn openrouters_reasoning_details_go_back_joined_with_their_signature() {
     talk.step().await;
     let sent = &provider.requests()[1].body;
     assert_eq!(sent["messages"][2]["reasoning_details"], json!([detail("AB", Some("sig"))]));
+}
+
+#[tokio::test]
+async fn what_ollama_would_silently_cut_is_an_overflow() {
+    let ollama = |window: u64| {
+        let delta = call(Some(0), Some("a"), Some("Bash"), json!("{}"));
+        let choices = json!([{ "delta": delta, "finish_reason": "tool_calls" }]);
+        let stream = events(&[json!({ "system_fingerprint": "fp_ollama", "choices": choices })]);
+        let loaded = json!({ "models": [
+            { "name": "other:latest", "context_length": 1 },
+            { "name": "local-model:latest", "context_length": window },
+        ] });
+        Provider::answering(move |_| Answer::raw(200, &stream))
+            .with_page("/api/ps", &loaded.to_string())
+    };
+    let provider = ollama(4096);
+    let mut talk = Talk::with(&provider, Api::Chat, &[]);
+    talk.step_with(&[Part::Text { text: "word ".repeat(4000) }]).await;
+    assert_eq!(talk.model.window().await, 4096);
+    assert_eq!(talk.ask().await.unwrap_err().kind, Overflow { window: Some(4096) });
+    assert_eq!(provider.requests().len(), 1);
+
+    let provider = ollama(8);
+    let error = Talk::with(&provider, Api::Chat, &[]).ask().await.unwrap_err();
+    assert_says(&error, &["OLLAMA_CONTEXT_LENGTH"]);
 }
 
 #[tokio::test]

@@ -98,7 +98,12 @@ impl Reply<'_> {
                     (json!({ "type": "redacted_thinking", "data": data }), Vec::new())
                 }
                 Block::Call { id, name, arguments } => (
-                    json!({ "type": "tool_use", "id": self.id(id, index), "name": name, "input": {} }),
+                    json!({
+                        "type": "tool_use",
+                        "id": self.id(id, index),
+                        "name": name,
+                        "input": {},
+                    }),
                     typed("input_json_delta", "partial_json", arguments),
                 ),
             };
@@ -166,7 +171,10 @@ impl Reply<'_> {
                     ("function_call_arguments", arguments.as_str(), item)
                 }
             };
-            let event = |kind: &str, field: &str, value: Value| json!({ "type": format!("response.{kind}"), "output_index": index, field: value });
+            let event = |kind: &str, field: &str, value: Value| {
+                let kind = format!("response.{kind}");
+                json!({ "type": kind, "output_index": index, field: value })
+            };
             let opening = json!({ "type": item["type"], "id": item_id });
             events.push(event("output_item.added", "item", opening));
             let kind = format!("{kind}.delta");
@@ -218,7 +226,10 @@ impl Reply<'_> {
             Stop::Length => "length",
             Stop::Refusal => "content_filter",
         };
-        let chunk = |delta: Value, reason: Option<&str>| json!({ "choices": [{ "index": 0, "delta": delta, "finish_reason": reason }] });
+        let chunk = |delta: Value, reason: Option<&str>| {
+            let choice = json!({ "index": 0, "delta": delta, "finish_reason": reason });
+            json!({ "choices": [choice] })
+        };
         let ending = vec![
             chunk(json!({}), Some(reason)),
             json!({ "choices": [], "usage": self.openai_usage("prompt", "completion") }),

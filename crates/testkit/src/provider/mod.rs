@@ -22,7 +22,7 @@ mod http;
 mod received;
 mod validate;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -77,6 +77,7 @@ struct State {
     queue: VecDeque<Answer>,
     requests: Vec<Received>,
     cache: HashSet<u64>,
+    pages: HashMap<String, String>,
     keyless: bool,
     context_limit: Option<u64>,
     marker: Option<String>,
@@ -126,6 +127,12 @@ impl Provider {
     /// Answers 400 to a request whose tool results or user texts hold `marker`.
     pub fn refusing(self, marker: &str) -> Provider {
         self.shared.state().marker = Some(marker.to_owned());
+        self
+    }
+
+    /// Answers `path`, which is none of the three routes, with `body`.
+    pub fn with_page(self, path: &str, body: &str) -> Provider {
+        self.shared.state().pages.insert(path.to_owned(), body.to_owned());
         self
     }
 
@@ -193,7 +200,11 @@ impl Shared {
     fn serve(&self, mut connection: TcpStream) -> io::Result<()> {
         connection.set_read_timeout(Some(PATIENCE))?;
         connection.set_nodelay(true)?;
-        let Some(mut request) = Received::new(http::read(&connection)?) else {
+        let request = http::read(&connection)?;
+        if let Some(page) = self.state().pages.get(&request.target) {
+            return http::respond(&mut connection, 200, &[], page);
+        }
+        let Some(mut request) = Received::new(request) else {
             return http::respond(&mut connection, 404, &[], "404 page not found");
         };
         let (number, answer) = {
