@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::path;
+use crate::net::HostPattern;
 
 /// The longest rule, in bytes.
 pub const MAX_RULE_BYTES: usize = 4096;
@@ -63,9 +64,18 @@ fn parse(text: &str) -> Result<Rule, String> {
     match specifier {
         Some("" | ":*") => return Err(format!("nothing is named; write `{tool}` for every call")),
         Some(pattern) if rule.is_about_paths() => path::check(pattern)?,
+        Some(specifier) if tool == "WebFetch" && specifier != "*" => check_domain(specifier)?,
         _ => {}
     }
     Ok(rule)
+}
+
+fn check_domain(specifier: &str) -> Result<(), String> {
+    match specifier.split_once(':') {
+        Some(("domain", host)) => host.parse::<HostPattern>().map(drop).map_err(|e| e.to_string()),
+        Some(("url" | "prompt", _)) => Ok(()),
+        _ => Err("name a host, as in `WebFetch(domain:example.com)`".to_owned()),
+    }
 }
 
 impl FromStr for Rule {
