@@ -1,1 +1,29 @@
 //! The first process of every sandbox.
+//!
+//! With no argument it serves the protocol on stdin and stdout, in a sandbox that something else
+//! has made. As `launch`, it first makes a native sandbox around itself.
+
+mod areas;
+mod launch;
+mod link;
+mod process;
+mod serve;
+mod sys;
+mod watch;
+
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use outboard_wire::launch::LAUNCH;
+
+pub fn main() -> ExitCode {
+    match std::env::args_os().nth(1) {
+        Some(mode) if mode == LAUNCH => launch::run(),
+        _ => serve::run(std::env::vars_os().collect(), None),
+    }
+}
+
+/// The guest aborts on a panic, so no lock is ever poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,1 +1,13 @@
 //! Sandbox launchers and the guest's client.
+//!
+//! A launcher only starts the guest and hands back its byte stream. Everything that happens in a
+//! sandbox goes through [`Guest`], which is the same for every launcher and trusts nothing it hears.
+
+mod client;
+pub mod doctor;
+mod native;
+
+pub use client::{Download, Guest, Killer, Lost, Patience, Process, ProcessEvent, Stdin};
+pub use native::{Cause, LaunchError, Mounts, Native, Sandbox, Spec};
+pub use outboard_wire::launch::Plan;
+pub use outboard_wire::process::{Captured, Command, Ending, Exit, Output, Program, SpawnError};

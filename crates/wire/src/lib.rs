@@ -1,4 +1,8 @@
 //! The guest protocol's messages and framing.
 
 pub mod file;
+pub mod frame;
+pub mod launch;
+pub mod message;
+pub mod process;
 pub mod scan;

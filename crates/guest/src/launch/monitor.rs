@@ -1,0 +1,64 @@
+//! The process that stays outside a sandbox: it freezes it, thaws it, and outlives it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use outboard_wire::frame;
+use outboard_wire::launch::{MAX_CONTROL, Order, Report};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, pidfd_open, waitid,
+    waitpid,
+};
+
+/// Dropping it kills the sandbox, waits until it is dead, and only then lets the lock go.
+pub struct Monitor {
+    first: Pid,
+    _lock: OwnedFd,
+}
+
+impl Monitor {
+    pub fn new(first: Pid, lock: OwnedFd) -> Monitor {
+        Monitor { first, _lock: lock }
+    }
+
+    /// Follows orders until the host or the sandbox is gone.
+    pub fn run(self, mut control: File) -> io::Result<()> {
+        // With our copies of the link closed, the host sees it end when the guest does.
+        super::silence(&[rustix::stdio::dup2_stdin, rustix::stdio::dup2_stdout])?;
+        let ended = pidfd_open(self.first, PidfdFlags::empty())?;
+        loop {
+            let mut ready =
+                [PollFd::new(&ended, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
+            retry_on_intr(|| poll(&mut ready, None))?;
+            if !ready[0].revents().is_empty() {
+                return Ok(());
+            }
+            match frame::read(&mut control, MAX_CONTROL) {
+                Ok(Order::Freeze) => {
+                    kill_process(self.first, Signal::STOP)?;
+                    let options =
+                        WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+                    let status = retry_on_intr(|| waitid(WaitId::Pid(self.first), options))?;
+                    if !status.is_some_and(|status| status.stopped()) {
+                        return Ok(());
+                    }
+                }
+                Ok(Order::Thaw) => kill_process(self.first, Signal::CONT)?,
+                Err(_) => return Ok(()),
+            }
+            super::report(&Report::Done);
+        }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        // The kernel lets a namespace's first process be reaped only after all the others. Neither
+        // call can fail for a child of ours that is not yet reaped.
+        let _ = kill_process(self.first, Signal::KILL);
+        let _ = retry_on_intr(|| waitpid(Some(self.first), WaitOptions::empty()));
+    }
+}

@@ -1,0 +1,229 @@
+//! Builds the sandbox's root file system from a plan's records, and moves into it.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use outboard_wire::launch::{Mount, Plan, Stage, What};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat};
+use rustix::io::Errno;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags,
+    UnmountFlags,
+};
+
+use super::sources::{READ_ONLY, Source, Sources, clone_tree};
+use super::{Result, Step};
+use crate::sys;
+
+/// Where the parts are laid out. Any directory would do: every source is open by then, and the
+/// mount is private to this namespace and leaves with the old root.
+const BENCH: &str = "/tmp";
+const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const PLAIN_ATTRIBUTES: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+
+/// Stops mounts from passing to or from the host. Being the first use of the namespace's
+/// privileges, this is also where AppArmor's restriction shows.
+pub fn unshare_propagation() -> Result<()> {
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .during(Stage::Namespaces, "use the new mount namespace")
+}
+
+pub fn build(plan: &Plan, sources: Sources) -> Result<()> {
+    // The user's umask is for the agent's files, and is put back for them.
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::mount::mount("tmpfs", BENCH, "tmpfs", PLAIN, None).step("mount a tmpfs")?;
+    std::env::set_current_dir(BENCH).step("enter the tmpfs")?;
+    place(&sources.dir.tree, "dir").step("attach the working copy")?;
+    let workspace = match &sources.lower {
+        None => "dir/workspace",
+        Some(lower) => overlay(lower).during(Stage::Overlay, "mount an overlay on the project")?,
+    };
+
+    let mut root = Root::new(workspace, sources.mounts).step("make the root")?;
+    for mount in &plan.mounts {
+        let stage = if mount.what == What::Proc { Stage::Proc } else { Stage::Other };
+        root.apply(mount).during(stage, format_args!("set up {mount}"))?;
+    }
+
+    rustix::process::fchdir(&root.top).step("enter the root")?;
+    // This stacks the old root on the new one, which needs no directory to put it in.
+    rustix::process::pivot_root(".", ".").step("pivot to the root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).step("detach the host's root")?;
+    std::env::set_current_dir("/").step("enter the root")?;
+    rustix::mount::mount_remount("/", PLAIN | MountFlags::BIND | MountFlags::RDONLY, "")
+        .step("make the root read-only")?;
+    rustix::process::umask(umask);
+    Ok(())
+}
+
+/// Attaches a tree on the bench.
+fn place(tree: &OwnedFd, name: &str) -> io::Result<()> {
+    fs::create_dir(name)?;
+    Ok(rustix::mount::move_mount(tree, "", CWD, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
+
+fn overlay(lower: &Source) -> io::Result<&'static str> {
+    place(&lower.tree, "lower")?;
+    fs::create_dir("merged")?;
+    // Volatile, or unmounting would wait for every dirty page on the disk.
+    let options = c"lowerdir=lower,upperdir=dir/workspace,workdir=dir/work,userxattr,volatile";
+    rustix::mount::mount("overlay", "merged", "overlay", PLAIN, options)?;
+    Ok("merged")
+}
+
+/// A new, detached file system.
+fn create(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        rustix::mount::fsconfig_set_string(&context, *key, *value)?;
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+fn attach(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(tree, "", point, "", flags)?)
+}
+
+fn attach_read_only(tree: &OwnedFd, point: &OwnedFd) -> io::Result<()> {
+    sys::restrict_tree(tree.as_fd(), READ_ONLY, None)?;
+    attach(tree, point)
+}
+
+fn is_dir(fd: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(fstat(fd)?.st_mode) == FileType::Directory)
+}
+
+struct Root {
+    top: OwnedFd,
+    /// The workspace's place on the bench.
+    workspace: &'static str,
+    sources: std::vec::IntoIter<Source>,
+    /// The devices of our own tmpfs mounts: the only places where anything may be created.
+    ours: Vec<u64>,
+    covers: usize,
+}
+
+impl Root {
+    fn new(workspace: &'static str, sources: Vec<Source>) -> io::Result<Root> {
+        let top = create("tmpfs", &[("mode", "755")], PLAIN_ATTRIBUTES)?;
+        place(&top, "root")?;
+        let ours = vec![fstat(&top)?.st_dev];
+        Ok(Root { top, workspace, sources: sources.into_iter(), ours, covers: 0 })
+    }
+
+    fn apply(&mut self, Mount { target, what }: &Mount) -> io::Result<()> {
+        let target = Path::new(target);
+        match what {
+            What::ReadOnly(_) | What::Shared(_) | What::Device(_) => {
+                let source = self.sources.next().ok_or(io::ErrorKind::NotFound)?;
+                self.mount(&source.tree, target)
+            }
+            What::Workspace => self.mount(&clone_tree(CWD, self.workspace)?, target),
+            What::WorkspaceAlias => match self.point(target, true) {
+                Ok(point) => attach(&clone_tree(CWD, self.workspace)?, &point),
+                Err(_) => Ok(()),
+            },
+            What::Session => self.mount(&clone_tree(CWD, "dir/session")?, target),
+            What::Scratch { mode } => {
+                let tree = create("tmpfs", &[("mode", &format!("{mode:o}"))], PLAIN_ATTRIBUTES)?;
+                self.ours.push(fstat(&tree)?.st_dev);
+                self.mount(&tree, target)
+            }
+            What::Proc => {
+                let proc =
+                    create("proc", &[], PLAIN_ATTRIBUTES | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+                self.mount(&proc, target)?;
+                for name in ["sys", "sysrq-trigger"] {
+                    if let Some(point) = self.existing(&target.join(name))? {
+                        attach_read_only(&clone_tree(&point, "")?, &point)?;
+                    }
+                }
+                Ok(())
+            }
+            What::Terminals => {
+                let options = [("ptmxmode", "666"), ("mode", "620")];
+                let attributes =
+                    MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+                self.mount(&create("devpts", &options, attributes)?, target)
+            }
+            What::File { content, mode } => {
+                self.create_file(target, *mode)?.write_all(content.as_bytes())
+            }
+            What::Symlink(to) => {
+                let (parent, name) = self.parent(target)?;
+                Ok(rustix::fs::symlinkat(to, parent, name)?)
+            }
+            What::Cover(content) => self.cover(target, content),
+        }
+    }
+
+    fn mount(&self, tree: &OwnedFd, target: &Path) -> io::Result<()> {
+        attach(tree, &self.point(target, is_dir(tree)?)?)
+    }
+
+    fn cover(&mut self, target: &Path, content: &str) -> io::Result<()> {
+        let Some(point) = self.existing(target)? else { return Ok(()) };
+        self.covers += 1;
+        let name = format!("cover{}", self.covers);
+        if is_dir(&point)? { fs::create_dir(&name) } else { fs::write(&name, content) }?;
+        attach_read_only(&clone_tree(CWD, &name)?, &point)
+    }
+
+    /// Symlinks are refused, because the agent may have left some in the workspace.
+    fn find(&self, target: &Path) -> rustix::io::Result<OwnedFd> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        rustix::fs::openat2(
+            &self.top,
+            target,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+            resolve,
+        )
+    }
+
+    /// What is at `target`. We hold more rights than the agent will, so what we cannot reach is
+    /// as good as absent.
+    fn existing(&self, target: &Path) -> io::Result<Option<OwnedFd>> {
+        match self.find(target) {
+            Ok(point) => Ok(Some(point)),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Finds or makes a mount point.
+    fn point(&self, target: &Path, directory: bool) -> io::Result<OwnedFd> {
+        match self.find(target) {
+            Err(Errno::NOENT) if directory => {
+                let (parent, name) = self.parent(target)?;
+                rustix::fs::mkdirat(parent, name, Mode::from_raw_mode(0o755))?;
+                Ok(self.find(target)?)
+            }
+            Err(Errno::NOENT) => Ok(self.create_file(target, 0o444)?.into()),
+            found => Ok(found?),
+        }
+    }
+
+    fn create_file(&self, target: &Path, mode: u32) -> io::Result<File> {
+        let (parent, name) = self.parent(target)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(parent, name, flags, Mode::from_raw_mode(mode))?.into())
+    }
+
+    /// The directory in which to create `target`, and its name there.
+    fn parent<'a>(&self, target: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let (parent, name) =
+            target.parent().zip(target.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        let parent = self.point(parent, true)?;
+        if !self.ours.contains(&fstat(&parent)?.st_dev) {
+            return Err(io::Error::other("it would have to be created among the user's files"));
+        }
+        Ok((parent, name))
+    }
+}

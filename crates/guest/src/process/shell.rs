@@ -1,0 +1,79 @@
+//! Running text in a shell, and learning where the shell ended up.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use outboard_wire::process::{MAX_EXIT_TEXT, MAX_SHELL_TEXT};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::serve::Env;
+use crate::sys;
+
+/// Under the kernel's limit of 128 KiB for one variable.
+const VARIABLE: usize = 120 << 10;
+
+/// A file in memory to which the shell appends its directory, ended by a NUL.
+pub struct CwdReport(File);
+
+/// The text travels in variables: in an argument it could be no longer than 128 KiB, and
+/// `pkill -f server` would match the shell that runs it.
+pub fn command(text: &str, env: &Env) -> io::Result<(Command, CwdReport)> {
+    if text.len() > MAX_SHELL_TEXT {
+        let advice = "write it to a file and run that";
+        return Err(io::Error::other(format!(
+            "the command is over {MAX_SHELL_TEXT} bytes; {advice}"
+        )));
+    }
+    if text.contains('\0') {
+        return Err(io::Error::other(
+            "the command contains a NUL byte; write it as $'\\0' or with printf",
+        ));
+    }
+    let path = env
+        .iter()
+        .filter(|(name, _)| name == "PATH")
+        .flat_map(|(_, path)| std::env::split_paths(path));
+    let mut candidates = ["/bin".into()].into_iter().chain(path).map(|dir| dir.join("bash"));
+    // Scripts use low descriptors for themselves, but a plain sh can name none above 9.
+    let (mut shell, name, fd) = match candidates.find(|bash| bash.is_absolute() && bash.is_file()) {
+        Some(bash) => (super::base(bash.as_os_str(), env), "bash", 197),
+        None => (super::base(Path::new("/bin/sh").as_os_str(), env), "sh", 9),
+    };
+
+    let (mut join, mut unset, mut rest) = (String::new(), String::new(), text);
+    while !rest.is_empty() {
+        let (part, after) = rest.split_at(rest.floor_char_boundary(VARIABLE));
+        let variable = format!("_OB{}", rest.len());
+        shell.env(&variable, part);
+        join += &format!("${variable}");
+        unset += &format!("unset {variable};");
+        rest = after;
+    }
+    // The trap reports after `exit` or `set -e`, and the last part if the text set a trap of its
+    // own. Their stderr is dropped for the sake of `set -x`. It is all one line, so that the
+    // shell's messages count lines from the start of the text.
+    let report = format!(r#"command printf "%s\0" "${{PWD-}}" >&{fd} || :"#);
+    let wrapper = format!(
+        "_OB={join};{unset}trap '{{ {report}; }} 2>/dev/null' EXIT;eval \"$_OB\";\
+         {{ _OB=$?; {report}; set +x; }} 2>/dev/null;exit $_OB"
+    );
+    shell.arg0(name).arg("-c").arg(wrapper);
+
+    let file = memfd_create("cwd", MemfdFlags::CLOEXEC)?;
+    sys::detach(&mut shell, Some((file.try_clone()?, fd)));
+    Ok((shell, CwdReport(file.into())))
+}
+
+impl CwdReport {
+    pub fn read(self) -> Option<String> {
+        let mut bytes = vec![0; MAX_EXIT_TEXT];
+        let read = self.0.read_at(&mut bytes, 0).ok()?;
+        let end = bytes[..read].iter().position(|byte| *byte == 0)?;
+        bytes.truncate(end);
+        String::from_utf8(bytes).ok().filter(|cwd| cwd.starts_with('/'))
+    }
+}

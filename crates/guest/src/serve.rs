@@ -1,0 +1,193 @@
+//! The guest's main loop, and the answer to each request.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use outboard_wire::file::FileReply;
+use outboard_wire::frame::{self, Body, MAX_FRAME, MAX_MESSAGE, VERSION};
+use outboard_wire::message::{Listed, MAX_LISTED, MAX_LISTED_MESSAGE, Reply, Request};
+use outboard_wire::scan::{AreaPath, Changes, Listing};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::areas::Areas;
+use crate::link::{CHUNK, Cancelled, Channel, Link};
+use crate::process::{self, Children};
+use crate::watch::Watcher;
+use crate::{lock, sys};
+
+/// As much as a main thread has: compiling a model's regular expression recurses.
+const STACK: usize = 8 << 20;
+
+pub type Env = Vec<(OsString, OsString)>;
+
+struct Guest {
+    env: Env,
+    children: Children,
+    areas: Areas,
+    watcher: Mutex<Watcher>,
+}
+
+/// Serves until the host closes the link.
+pub fn run(env: Env, max_watches: Option<u32>) -> ExitCode {
+    match serve(env, max_watches) {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            eprintln!("outboard-guest: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn serve(env: Env, max_watches: Option<u32>) -> io::Result<()> {
+    sys::default_signals();
+    let child_ended = sys::child_signals()?;
+    let watcher = Mutex::new(Watcher::new(max_watches));
+    let guest =
+        Arc::new(Guest { env, children: Children::default(), areas: Areas::open()?, watcher });
+    let mut input = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let link = Arc::<Link>::default();
+    link.send(0, [Body::Hello { version: VERSION }]);
+
+    loop {
+        if input.buffer().is_empty() {
+            let mut ready = [
+                PollFd::new(input.get_ref(), PollFlags::IN),
+                PollFd::new(&child_ended, PollFlags::IN),
+            ];
+            rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+            if rustix::io::read(&child_ended, &mut [0; 128]).is_ok() {
+                guest.children.reap();
+            }
+            if ready[0].revents().is_empty() {
+                continue;
+            }
+        }
+        if let Some(channel) = link.deliver(frame::read(&mut input, MAX_FRAME)?) {
+            let guest = guest.clone();
+            thread::Builder::new().stack_size(STACK).spawn(move || guest.answer(channel))?;
+        }
+    }
+}
+
+impl Guest {
+    fn answer(&self, mut channel: Channel) {
+        let Some(request) = channel.request() else { return };
+        let mut large = false;
+        let last = match request {
+            Request::Spawn(command) => {
+                return process::run(&command, &self.env, &self.children, channel);
+            }
+            Request::File { call, cwd } => {
+                large = true;
+                let reply = outboard_files::perform(&call, Path::new(&cwd), channel.cancelled());
+                Ok(Reply::File(bounded(reply)))
+            }
+            Request::Busy => Ok(Reply::Busy(self.children.reap())),
+            Request::Watch(dirs) => {
+                large = true;
+                lock(&self.watcher).watch(&self.areas, &dirs);
+                Ok(Reply::Done)
+            }
+            Request::List(dirs) => {
+                large = true;
+                let listings = lock(&self.watcher).list(&self.areas, dirs);
+                send_listings(&mut channel, listings)
+            }
+            Request::Changes => {
+                let changes = lock(&self.watcher).changes(&self.areas);
+                match changes {
+                    Changes::In(listings) => send_listings(&mut channel, listings),
+                    Changes::Anywhere => Ok(Reply::Anywhere),
+                }
+            }
+            Request::Fetch(path) => send_file(&mut channel, self.areas.open_file(&path)),
+            Request::ReadLink(path) => {
+                Ok(self.areas.read_link(&path).map_or_else(failed, Reply::Bytes))
+            }
+        };
+        if let Ok(reply) = last {
+            channel.finish(&reply);
+        }
+        if large {
+            sys::trim_heap();
+        }
+    }
+}
+
+fn failed(error: io::Error) -> Reply {
+    Reply::Failed(error.into())
+}
+
+/// The host takes an oversized reply for an attack, so an honest one becomes an error first.
+fn bounded(reply: FileReply) -> FileReply {
+    let size = match &reply {
+        FileReply::Text(text) | FileReply::Error(text) => text.len(),
+        FileReply::Image(bytes) => bytes.len(),
+    };
+    if size + 16 > MAX_MESSAGE {
+        return FileReply::Error(format!("The result is too large ({size} bytes). Ask for less."));
+    }
+    reply
+}
+
+/// Sends a file's bytes, and returns the reply that ends them.
+fn send_file(channel: &mut Channel, file: io::Result<File>) -> Result<Reply, Cancelled> {
+    let (size, file) = match file.and_then(|file| Ok((file.metadata()?.len(), file))) {
+        Ok(opened) => opened,
+        Err(error) => return Ok(failed(error)),
+    };
+    channel.send(&Reply::Opened { size })?;
+    // A file that keeps growing still ends.
+    let mut file = file.take(size);
+    loop {
+        let mut bytes = vec![0; file.limit().min(CHUNK as u64) as usize];
+        match file.read(&mut bytes) {
+            Ok(0) => return Ok(Reply::Done),
+            Ok(read) => bytes.truncate(read),
+            Err(error) => return Ok(failed(error)),
+        }
+        channel.send(&Reply::Bytes(bytes))?;
+    }
+}
+
+/// Sends listings in batches, and returns the reply that ends them.
+fn send_listings(
+    channel: &mut Channel,
+    listings: Vec<(AreaPath, Listing)>,
+) -> Result<Reply, Cancelled> {
+    /// The most that a directory or an entry takes beside its name.
+    const OVERHEAD: usize = 128;
+    let mut room = MAX_LISTED.saturating_sub(listings.len());
+    let (mut batch, mut size) = (Vec::new(), 0);
+    for (dir, mut listing) in listings {
+        let mut entries = match &mut listing {
+            Listing::Entries { entries, .. } => std::mem::take(entries),
+            _ => Vec::new(),
+        };
+        if entries.len() > room {
+            listing = Listing::Unreadable(format!("more than {MAX_LISTED} entries in one scan"));
+            entries.clear();
+        }
+        room -= entries.len();
+        let entries = entries.into_iter().map(|entry| (entry.name.len(), Listed::Entry(entry)));
+        for (name, item) in [(dir.path.len(), Listed::Dir(dir, listing))].into_iter().chain(entries)
+        {
+            batch.push(item);
+            size += name + OVERHEAD;
+            if size > MAX_LISTED_MESSAGE / 8 {
+                channel.send(&Reply::Listed(std::mem::take(&mut batch)))?;
+                size = 0;
+            }
+        }
+    }
+    if !batch.is_empty() {
+        channel.send(&Reply::Listed(batch))?;
+    }
+    Ok(Reply::Done)
+}

@@ -1,0 +1,139 @@
+//! The system calls for which neither std nor rustix has a safe wrapper.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{mem, ptr};
+
+use libc::{c_int, c_long};
+use rustix::process::Pid;
+
+fn check(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// Forks into new namespaces. Returns the child's id in the parent, and `None` in the child.
+/// Only for the launcher, which has one thread.
+pub fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
+    let flags = c_long::from(namespaces | libc::SIGCHLD);
+    // SAFETY: with no new stack and no CLONE_VM this is a fork. The launcher has one thread, so
+    // the child inherits no lock that is held.
+    let pid =
+        check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+/// Closes every descriptor above stderr. Only for moments when the program owns none of them.
+pub fn close_strays() -> io::Result<()> {
+    // SAFETY: both callers hold no `OwnedFd`, so no descriptor is closed twice or used afterwards.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0u32) }).map(drop)
+}
+
+/// Sets `MOUNT_ATTR_*` flags on a mount and all below it, and cuts them off from their peers, so
+/// that nothing mounted on them later shows on the host.
+pub fn restrict_tree(tree: BorrowedFd, flags: u64, idmap: Option<BorrowedFd>) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: flags | idmap.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: idmap.map_or(0, |namespace| namespace.as_raw_fd() as u64),
+    };
+    let (fd, at) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let size = size_of_val(&attributes);
+    // SAFETY: the kernel reads an empty C string and `size` bytes of `attributes`, both alive.
+    check(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &attributes, size)
+    })
+    .map(drop)
+}
+
+/// Brings up `lo` in the network namespace of `socket`.
+pub fn loopback_up(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: `ifreq` is plain data, for which all zeroes are valid.
+    let mut request: libc::ifreq = unsafe { mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which this is.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+pub fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
+    let program =
+        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel copies `len` instructions from `filter` and writes to neither.
+    check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0u32, &program)
+    })
+    .map(drop)
+}
+
+/// Undoes any ignoring of signals that came down from `nohup` or a shell's `&`. SIGPIPE stays
+/// ignored here, and std restores it in children.
+pub fn default_signals() {
+    // All zeroes are SIG_DFL, no flags and an empty mask. The raw call also reaches the two
+    // signals that libc keeps for itself, which its `posix_spawn` leaves ignored.
+    let default = [0u64; 4];
+    for signal in (1..=64).filter(|signal| *signal != libc::SIGPIPE) {
+        // SAFETY: the kernel's `sigaction` is 32 bytes on both supported architectures, and no
+        // code here depends on a handler.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0usize, 8usize) };
+    }
+}
+
+fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+    // SAFETY: all zeroes are an empty `sigset_t`, and `sigaddset` writes only within it.
+    unsafe {
+        let mut set = mem::zeroed();
+        for signal in signals {
+            libc::sigaddset(&mut set, *signal);
+        }
+        set
+    }
+}
+
+/// A descriptor that becomes readable when a child ends. To be called before any thread starts,
+/// so that all of them inherit the blocked signal.
+pub fn child_signals() -> io::Result<OwnedFd> {
+    let set = signal_set(&[libc::SIGCHLD]);
+    // SAFETY: both calls only read `set`, and `signalfd` returns a new descriptor that is ours.
+    unsafe {
+        check(libc::sigprocmask(libc::SIG_SETMASK, &set, ptr::null_mut()))?;
+        let fd = check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
+        Ok(OwnedFd::from_raw_fd(fd as RawFd))
+    }
+}
+
+/// Makes the command's process lead a session and adopt its orphans, with no signal blocked.
+/// `pass` is a descriptor to hand down, and the number it gets.
+pub fn detach(command: &mut Command, pass: Option<(OwnedFd, RawFd)>) {
+    let none = signal_set(&[]);
+    let prepare = move || {
+        rustix::process::setsid()?;
+        rustix::process::set_child_subreaper(Some(Pid::INIT))?;
+        // SAFETY: `none` is only read. Whatever `dup2` replaces was to be closed by the exec.
+        unsafe {
+            check(libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()))?;
+            if let Some((fd, number)) = &pass {
+                check(libc::dup2(fd.as_raw_fd(), *number))?;
+                check(libc::fcntl(*number, libc::F_SETFD, 0))?;
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure makes system calls only: no allocation, no lock.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Returns freed memory to the kernel, so that one large search does not make a large idle guest.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes the allocator's own locks and touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -1,0 +1,161 @@
+//! Which directories have changed: inotify watches and a dirty set, and nothing about files.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::{self, MaybeUninit};
+use std::os::fd::OwnedFd;
+
+use outboard_wire::scan::{AreaPath, Changes, Listing};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use crate::areas::{Areas, path_of};
+
+/// `CLOSE_WRITE` is the only trace that a write through `mmap` leaves.
+const EVENTS: WatchFlags = WatchFlags::MODIFY
+    .union(WatchFlags::CLOSE_WRITE)
+    .union(WatchFlags::ATTRIB)
+    .union(WatchFlags::CREATE)
+    .union(WatchFlags::DELETE)
+    .union(WatchFlags::MOVE)
+    .union(WatchFlags::ONLYDIR)
+    .union(WatchFlags::EXCL_UNLINK);
+
+#[derive(Default)]
+pub struct Watcher {
+    /// Made on first use: closing one is slow, and many sandboxes never need it.
+    inotify: Option<OwnedFd>,
+    paths: HashMap<i32, AreaPath>,
+    watches: BTreeMap<AreaPath, i32>,
+    dirty: BTreeSet<AreaPath>,
+    /// Something may have changed unseen since `changes` was last asked.
+    blind: bool,
+    max_watches: usize,
+}
+
+impl Watcher {
+    pub fn new(max_watches: Option<u32>) -> Watcher {
+        Watcher {
+            max_watches: max_watches.map_or(usize::MAX, |max| max as usize),
+            ..Watcher::default()
+        }
+    }
+
+    pub fn watch(&mut self, areas: &Areas, dirs: &[AreaPath]) {
+        self.drain();
+        for dir in dirs {
+            self.add(areas, dir);
+        }
+    }
+
+    /// Watches first, so that a change is in the listing or in the next `changes`.
+    pub fn list(&mut self, areas: &Areas, dirs: Vec<AreaPath>) -> Vec<(AreaPath, Listing)> {
+        self.watch(areas, &dirs);
+        let listings = areas.list(&dirs);
+        dirs.into_iter().zip(listings).collect()
+    }
+
+    pub fn changes(&mut self, areas: &Areas) -> Changes {
+        self.drain();
+        let dirty = mem::take(&mut self.dirty);
+        if mem::take(&mut self.blind) || self.inotify.is_none() {
+            return Changes::Anywhere;
+        }
+        Changes::In(self.list(areas, dirty.into_iter().collect()))
+    }
+
+    fn add(&mut self, areas: &Areas, dir: &AreaPath) {
+        if self.inotify.is_none() {
+            self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        }
+        let has_room = self.watches.len() < self.max_watches || self.watches.contains_key(dir);
+        let Some(inotify) = self.inotify.as_ref().filter(|_| has_room) else {
+            self.blind = true;
+            return;
+        };
+        let add = || {
+            let fd = areas.locate(dir.area, &dir.path)?;
+            Ok(inotify::add_watch(inotify, path_of(&fd), EVENTS)?)
+        };
+        match areas.insist(dir, add).map_err(|error| Errno::from_io_error(&error)) {
+            Ok(wd) if self.watches.get(dir) == Some(&wd) => {}
+            Ok(wd) => {
+                self.forget(dir);
+                // A watch follows its directory, which may have been known by another name.
+                if let Some(before) = self.paths.insert(wd, dir.clone()) {
+                    self.watches.remove(&before);
+                    self.dirty.insert(before);
+                }
+                self.watches.insert(dir.clone(), wd);
+            }
+            // Its parent's watch tells when a directory is there again.
+            Err(Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => self.forget(dir),
+            Err(_) => self.blind = true,
+        }
+    }
+
+    fn forget(&mut self, dir: &AreaPath) {
+        if let (Some(wd), Some(inotify)) = (self.watches.remove(dir), &self.inotify) {
+            self.paths.remove(&wd);
+            // The kernel has removed it already if the directory was deleted.
+            let _ = inotify::remove_watch(inotify, wd);
+        }
+    }
+
+    /// A directory has come or gone at `top`, so the watches from there down follow directories
+    /// that are now elsewhere. Whatever has their names is listed, and so watched, afresh.
+    fn displace(&mut self, top: AreaPath) {
+        let bound = |byte| AreaPath { area: top.area, path: [&top.path[..], &[byte]].concat() };
+        let below = self.watches.range(bound(b'/')..bound(b'/' + 1));
+        let stale: Vec<_> = self
+            .watches
+            .get_key_value(&top)
+            .into_iter()
+            .chain(below)
+            .map(|(dir, _)| dir.clone())
+            .collect();
+        for dir in stale {
+            self.forget(&dir);
+            self.dirty.insert(dir);
+        }
+    }
+
+    fn drain(&mut self) {
+        let Some(inotify) = &self.inotify else { return };
+        // No more than is queued now, or a busy writer could keep us here.
+        let mut queued = rustix::io::ioctl_fionread(inotify).unwrap_or(u64::MAX);
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut reader = inotify::Reader::new(inotify, &mut buffer);
+        let mut displaced = BTreeSet::new();
+        while queued > 0 || !reader.is_buffer_empty() {
+            let event = match reader.next() {
+                Ok(event) => event,
+                Err(error) => {
+                    self.blind |= error != Errno::AGAIN;
+                    break;
+                }
+            };
+            let (flags, name) = (event.events(), event.file_name().map(|name| name.to_bytes()));
+            queued = queued.saturating_sub(
+                (size_of::<libc::inotify_event>() + name.map_or(0, <[u8]>::len)) as u64,
+            );
+            self.blind |= flags.contains(ReadFlags::QUEUE_OVERFLOW);
+            let Some(dir) = self.paths.get(&event.wd()) else { continue };
+            if !self.dirty.contains(dir) {
+                self.dirty.insert(dir.clone());
+            }
+            let renamed =
+                ReadFlags::CREATE | ReadFlags::DELETE | ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO;
+            if let Some(name) = name
+                && flags.contains(ReadFlags::ISDIR)
+                && flags.intersects(renamed)
+            {
+                let slash: &[u8] = if dir.path.is_empty() { b"" } else { b"/" };
+                displaced
+                    .insert(AreaPath { area: dir.area, path: [&dir.path, slash, name].concat() });
+            }
+        }
+        for top in displaced {
+            self.displace(top);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The client of a guest. Whatever the guest sends or fails to send, the worst that happens is
+//! that its own sandbox is [`Lost`].
+
+mod link;
+mod process;
+mod scan;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use outboard_wire::file::{FileCall, FileReply};
+use outboard_wire::frame::{self, MAX_MESSAGE, MAX_PIECE};
+use outboard_wire::message::{Reply, Request};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+
+use self::link::{Channel, Link};
+pub use self::process::{Killer, Process, ProcessEvent, Stdin};
+pub use self::scan::Download;
+
+/// Why a sandbox is gone: it died, or it broke the protocol and was killed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Lost(pub String);
+
+impl Lost {
+    pub(crate) fn ended() -> Lost {
+        Lost("the sandbox's first process ended".into())
+    }
+
+    fn lie(what: impl std::fmt::Display) -> Lost {
+        Lost(format!("the guest broke the protocol: it sent {what}"))
+    }
+
+    fn silent(limit: Duration) -> Lost {
+        Lost(format!("the guest did not answer within {limit:?}"))
+    }
+}
+
+/// How long a guest may take before it counts as lost.
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    /// For what takes no real work: a greeting, a spawn, the next bytes of a file, or an exit
+    /// after a timeout or a kill.
+    pub quick: Duration,
+    /// For a file tool's call or a scan.
+    pub slow: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Patience { quick: Duration::from_secs(60), slow: Duration::from_secs(600) }
+    }
+}
+
+/// Any number of calls may run at once. Dropping a call's future cancels it.
+#[derive(Clone)]
+pub struct Guest(Arc<Shared>);
+
+struct Shared {
+    link: Arc<Link>,
+    patience: Patience,
+    /// Set while `changes` runs, and so still set if it was cancelled and its answer lost.
+    changes_owed: AtomicBool,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.link.lose(Lost("the sandbox was closed".into()));
+    }
+}
+
+impl Guest {
+    /// Waits for the greeting of a guest at the other end of a byte stream. Once connected, `kill`
+    /// is called when the link is lost, and must end the sandbox.
+    pub async fn connect(
+        mut reader: impl AsyncRead + Send + Unpin + 'static,
+        writer: impl AsyncWrite + Send + Unpin + 'static,
+        patience: Patience,
+        kill: impl FnOnce() + Send + 'static,
+    ) -> Result<Guest, Lost> {
+        let hello = timeout(patience.quick, link::read_hello(&mut reader)).await;
+        hello.map_err(|_| Lost::silent(patience.quick))??;
+        let link = Link::start(reader, writer, kill);
+        Ok(Guest(Arc::new(Shared { link, patience, changes_owed: AtomicBool::new(false) })))
+    }
+
+    pub async fn file(&self, call: FileCall, cwd: &str) -> Result<FileReply, Lost> {
+        let request = frame::encode(&Request::File { call, cwd: cwd.into() });
+        if request.len() > MAX_MESSAGE {
+            let limit = MAX_MESSAGE >> 20;
+            return Ok(FileReply::Error(format!(
+                "The input is over {limit} MiB. Send it in parts."
+            )));
+        }
+        match self.ask(&request, self.0.patience.slow, MAX_MESSAGE).await? {
+            (Reply::File(reply), _) => Ok(reply),
+            (_, channel) => Err(channel.wrong_reply()),
+        }
+    }
+
+    /// Whether any process but the guest runs.
+    pub async fn busy(&self) -> Result<bool, Lost> {
+        match self.ask_quick(&frame::encode(&Request::Busy)).await? {
+            (Reply::Busy(busy), _) => Ok(busy),
+            (_, channel) => Err(channel.wrong_reply()),
+        }
+    }
+
+    /// Resolves when the sandbox is gone.
+    pub async fn lost(&self) -> Lost {
+        self.0.link.lost().await
+    }
+
+    pub fn is_lost(&self) -> Option<Lost> {
+        self.0.link.is_lost()
+    }
+
+    pub(crate) fn lose(&self, why: Lost) -> Lost {
+        self.0.link.lose(why)
+    }
+
+    /// Sends an encoded request. Returns the first reply, and the channel for any more.
+    async fn ask(
+        &self,
+        request: &[u8],
+        time: Duration,
+        size: usize,
+    ) -> Result<(Reply, Channel), Lost> {
+        let mut channel = self.0.link.open()?;
+        let exchange = async {
+            channel.sender.send(request).await?;
+            channel.receive(size).await
+        };
+        Ok((self.within(time, exchange).await?, channel))
+    }
+
+    async fn ask_quick(&self, request: &[u8]) -> Result<(Reply, Channel), Lost> {
+        self.ask(request, self.0.patience.quick, MAX_PIECE).await
+    }
+
+    async fn within<T>(
+        &self,
+        time: Duration,
+        work: impl Future<Output = Result<T, Lost>>,
+    ) -> Result<T, Lost> {
+        timeout(time, work).await.unwrap_or_else(|_| Err(self.lose(Lost::silent(time))))
+    }
+}

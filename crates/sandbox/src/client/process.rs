@@ -1,0 +1,154 @@
+//! A running command, from the host's side.
+
+use std::time::Duration;
+
+use outboard_wire::frame::{self, Body, MAX_MESSAGE, MAX_PIECE};
+use outboard_wire::message::{Reply, Request};
+use outboard_wire::process::{
+    Command, Exit, MAX_EXIT_TEXT, MAX_INLINE, MAX_SAVED, Output, SpawnError,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::link::{Channel, Sender};
+use super::{Guest, Lost};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ProcessEvent {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    Exit(Exit),
+}
+
+/// Dropping it before its exit kills the command's whole tree.
+pub struct Process {
+    guest: Guest,
+    channel: Channel,
+    /// How much output the exit may carry, or `None` when output is streamed.
+    inline: Option<usize>,
+    stdin: Option<Stdin>,
+    /// When the command should be over, by its timeout or by a kill.
+    due: watch::Sender<Option<Instant>>,
+    /// Since when the caller has been busy with the last output.
+    away_since: Option<Instant>,
+    /// How long the caller has kept the guest waiting since `due`.
+    excused: Duration,
+    exit: Option<Exit>,
+}
+
+#[derive(Clone)]
+pub struct Killer {
+    sender: Sender,
+    due: watch::Sender<Option<Instant>>,
+}
+
+/// Dropping it closes the command's stdin.
+pub struct Stdin(Sender);
+
+impl Guest {
+    pub async fn spawn(&self, command: Command) -> Result<Result<Process, SpawnError>, Lost> {
+        let due = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let inline = match command.output {
+            Output::Stream => None,
+            Output::Capture { inline, .. } => Some(inline.min(MAX_INLINE) as usize),
+        };
+        let request = frame::encode(&Request::Spawn(command));
+        if request.len() > MAX_MESSAGE {
+            return Ok(Err(SpawnError::Other("the command is too long".into())));
+        }
+        match self.ask_quick(&request).await? {
+            (Reply::Spawned(started), channel) => Ok(started.map(|()| Process {
+                guest: self.clone(),
+                stdin: inline.is_none().then(|| Stdin(channel.sender.clone())),
+                channel,
+                inline,
+                due: watch::Sender::new(due),
+                away_since: None,
+                excused: Duration::ZERO,
+                exit: None,
+            })),
+            (_, channel) => Err(channel.wrong_reply()),
+        }
+    }
+}
+
+impl Process {
+    pub fn killer(&self) -> Killer {
+        Killer { sender: self.channel.sender.clone(), due: self.due.clone() }
+    }
+
+    /// A streamed command's stdin, once. It stays open until it is taken and dropped.
+    pub fn stdin(&mut self) -> Option<Stdin> {
+        self.stdin.take()
+    }
+
+    /// Cancel-safe. After the exit, returns the exit again.
+    pub async fn next(&mut self) -> Result<ProcessEvent, Lost> {
+        if let Some(exit) = &self.exit {
+            return Ok(ProcessEvent::Exit(exit.clone()));
+        }
+        let event = match (self.receive().await?, self.inline) {
+            (Reply::Stdout(bytes), None) => ProcessEvent::Stdout(bytes),
+            (Reply::Stderr(bytes), None) => ProcessEvent::Stderr(bytes),
+            (Reply::Exit(exit), inline) if is_plausible(&exit, inline.unwrap_or(0)) => {
+                ProcessEvent::Exit(self.exit.insert(exit).clone())
+            }
+            (Reply::Exit(_), _) => return Err(self.channel.lie("an impossible exit")),
+            _ => return Err(self.channel.wrong_reply()),
+        };
+        self.away_since = Some(Instant::now());
+        Ok(event)
+    }
+
+    /// The guest enforces timeouts and kills. This makes sure that it does.
+    async fn receive(&mut self) -> Result<Reply, Lost> {
+        let mut due = self.due.subscribe();
+        if let Some((away, due)) = self.away_since.take().zip(*due.borrow()) {
+            self.excused += away.max(due).elapsed();
+        }
+        let grace = self.guest.0.patience.quick;
+        loop {
+            let limit =
+                due.borrow_and_update().and_then(|due| due.checked_add(grace + self.excused));
+            tokio::select! {
+                biased;
+                reply = self.channel.receive(self.inline.unwrap_or(0) + MAX_PIECE) => return reply,
+                _ = due.changed() => {}
+                () = sleep_until(limit.unwrap_or_else(Instant::now)), if limit.is_some() => {
+                    return Err(self.guest.lose(Lost::silent(grace)));
+                }
+            }
+        }
+    }
+}
+
+fn is_plausible(Exit { code, cwd, captured, .. }: &Exit, inline: usize) -> bool {
+    let kept = captured.head.len() + captured.tail.len();
+    (0..=255).contains(code)
+        && kept <= inline
+        && kept as u64 <= captured.total
+        && captured.saved <= captured.total.min(MAX_SAVED)
+        && [cwd, &captured.save_error].into_iter().flatten().all(|text| text.len() <= MAX_EXIT_TEXT)
+}
+
+impl Killer {
+    /// Ends the command's whole tree. Its exit still arrives.
+    pub fn kill(&self) {
+        let now = Instant::now();
+        self.due.send_modify(|due| *due = Some(due.map_or(now, |due| due.min(now))));
+        self.sender.signal(Body::Kill);
+    }
+}
+
+impl Stdin {
+    /// Waits while the command is not reading. Once it has closed its stdin, bytes are dropped.
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Lost> {
+        self.0.send(bytes).await
+    }
+}
+
+impl Drop for Stdin {
+    fn drop(&mut self) {
+        self.0.signal(Body::EndInput);
+    }
+}

@@ -1,0 +1,230 @@
+//! The native backend: Linux namespaces, with the host's own tools read-only.
+//!
+//! The host decides everything, as a [`Plan`]. The guest executable carries it out.
+
+mod dotfiles;
+mod environment;
+mod error;
+mod executable;
+mod host;
+mod plan;
+mod system;
+mod toolchains;
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream as StdStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use outboard_wire::frame;
+use outboard_wire::launch::{MAX_CONTROL, Order, Plan, Report};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::process::Child;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+pub use self::error::{Cause, LaunchError};
+use self::host::Host;
+use crate::{Guest, Lost, Patience};
+
+/// Makes a guest behave as if the kernel had only this many inotify watches.
+const MAX_WATCHES: &str = "OUTBOARD_MAX_WATCHES";
+
+#[derive(Debug, Clone)]
+pub struct Mounts {
+    /// Holds `workspace/`, `session/` and `work/` (overlayfs's, empty).
+    pub dir: PathBuf,
+    /// If set, /workspace is an overlay of `dir/workspace` over it.
+    pub lower: Option<PathBuf>,
+    /// Host directories, and the absolute paths where they appear read-only.
+    pub shared: Vec<(PathBuf, String)>,
+    /// Held until every process in the sandbox is dead.
+    pub lock: Arc<OwnedFd>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub mounts: Mounts,
+    /// The workspace also appears here.
+    pub project: PathBuf,
+    pub env: Vec<(String, String)>,
+    /// Never visible inside.
+    pub private: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Native {
+    cache: PathBuf,
+    host: Arc<Host>,
+}
+
+/// Dropping it kills the sandbox without waiting.
+pub struct Sandbox {
+    guest: Guest,
+    pid: u32,
+    monitor: Child,
+    control: Arc<Mutex<UnixStream>>,
+    switch: Switch,
+}
+
+/// Our end of the control socket. The monitor kills the sandbox when it shuts.
+struct Switch(Arc<StdStream>);
+
+impl Switch {
+    fn kill(&self) {
+        // This fails only if the monitor is gone already.
+        let _ = self.0.shutdown(Shutdown::Write);
+    }
+}
+
+impl Drop for Switch {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Native {
+    /// The guest executable is kept in `guest_cache_dir`. Toolchains are found through this
+    /// process's environment.
+    pub fn new(guest_cache_dir: PathBuf) -> Native {
+        Native::with_environment(guest_cache_dir, std::env::vars_os())
+    }
+
+    /// Like `new`, with these variables as the host's environment.
+    pub fn with_environment(
+        guest_cache_dir: PathBuf,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Native {
+        Native { cache: guest_cache_dir, host: Arc::new(Host::new(variables)) }
+    }
+
+    /// What `launch` would build.
+    pub fn plan(&self, spec: &Spec) -> Result<Plan, LaunchError> {
+        let max_watches = self.host.var(MAX_WATCHES).and_then(|max| max.to_str()?.parse().ok());
+        Ok(Plan { max_watches, ..plan::make(&self.host, spec)? })
+    }
+
+    pub async fn launch(&self, spec: Spec) -> Result<Sandbox, LaunchError> {
+        let failed = |error| LaunchError::io("talk to the launcher", error);
+        let (link, their_link) = StdStream::pair().map_err(failed)?;
+        let (control, their_control) = StdStream::pair().map_err(failed)?;
+        // The launcher starts up while the plan is made.
+        let mut monitor =
+            executable::start(&self.cache, their_link.into(), their_control.into()).await?;
+        let switch = Switch(Arc::new(control.try_clone().map_err(failed)?));
+        let plan = self.plan(&spec)?;
+        if plan.stand_in.is_some() {
+            // On disk the agent's files are root's, and it can make them set-user-id.
+            std::fs::set_permissions(&plan.dir, PermissionsExt::from_mode(0o700))
+                .map_err(|error| LaunchError::io("make the working copy private", error))?;
+        }
+        let lock_sent = send_lock(&control, &spec.mounts.lock);
+        let mut control = asynchronous(control).map_err(failed)?;
+        let (reader, writer) = asynchronous(link).map_err(failed)?.into_split();
+
+        let patience = Patience::default();
+        let handshake = async {
+            // A launcher that failed early has closed its end, and its report says more than this.
+            let sent = lock_sent.and(control.write_all(&frame::prefixed(&plan)).await);
+            let pid = match read_report(&mut control).await {
+                Ok(Report::Started(pid)) => pid,
+                Ok(Report::Failed(failure)) => return Err(LaunchError::diagnose(failure)),
+                Ok(Report::Done) => return Err(failed(io::ErrorKind::InvalidData.into())),
+                Err(error) => return Err(failed(sent.err().unwrap_or(error))),
+            };
+            let on_loss = Switch(switch.0.clone());
+            match Guest::connect(reader, writer, patience, move || on_loss.kill()).await {
+                Ok(guest) => Ok((guest, pid)),
+                Err(lost) => match read_report(&mut control).await {
+                    Ok(Report::Failed(failure)) => Err(LaunchError::diagnose(failure)),
+                    _ => Err(LaunchError::io("start the guest", lost.into())),
+                },
+            }
+        };
+        match timeout(patience.quick, handshake)
+            .await
+            .unwrap_or_else(|late| Err(failed(late.into())))
+        {
+            Ok((guest, pid)) => {
+                Ok(Sandbox { guest, pid, monitor, control: Arc::new(Mutex::new(control)), switch })
+            }
+            Err(error) => {
+                // So that the lock is free for another try. The first error is the one to tell.
+                switch.kill();
+                let _ = timeout(patience.quick, monitor.wait()).await;
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Sandbox {
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    /// The guest's process id, as the host sees it.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Stops the guest, and no other process: for when it is not `busy`. Calls wait for `thaw`.
+    pub async fn freeze(&self) -> Result<(), Lost> {
+        self.order(Order::Freeze).await
+    }
+
+    pub async fn thaw(&self) -> Result<(), Lost> {
+        self.order(Order::Thaw).await
+    }
+
+    /// Returns once every process in the sandbox is dead.
+    pub async fn stop(mut self) {
+        self.switch.kill();
+        self.guest.lose(Lost("the sandbox was stopped".into()));
+        // An error means that something else has reaped the monitor, so it is just as dead.
+        let _ = self.monitor.wait().await;
+    }
+
+    async fn order(&self, order: Order) -> Result<(), Lost> {
+        self.guest.is_lost().map_or(Ok(()), Err)?;
+        let mut control = self.control.clone().lock_owned().await;
+        // A task of its own, so that a cancelled caller leaves no answer for the next to read.
+        let exchange = tokio::spawn(async move {
+            control.write_all(&frame::prefixed(&order)).await?;
+            read_report(&mut control).await
+        });
+        match timeout(Patience::default().quick, exchange).await {
+            Ok(Ok(Ok(Report::Done))) => Ok(()),
+            _ => Err(self.guest.lose(Lost::ended())),
+        }
+    }
+}
+
+fn asynchronous(stream: StdStream) -> io::Result<UnixStream> {
+    stream.set_nonblocking(true)?;
+    UnixStream::from_std(stream)
+}
+
+fn send_lock(control: &StdStream, lock: &OwnedFd) -> io::Result<()> {
+    let fds = [lock.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&fds));
+    rustix::net::sendmsg(control, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+async fn read_report(control: &mut UnixStream) -> io::Result<Report> {
+    let mut prefix = [0; 4];
+    control.read_exact(&mut prefix).await?;
+    let mut bytes = vec![0; frame::length(prefix, MAX_CONTROL)?];
+    control.read_exact(&mut bytes).await?;
+    Ok(frame::decode(&bytes)?)
+}

@@ -1,0 +1,143 @@
+//! Decides what a sandbox sees. It reads the host and changes nothing.
+
+use std::path::{Path, PathBuf};
+
+use outboard_wire::launch::{Mount, Plan, What};
+use outboard_wire::scan::Area;
+
+use super::host::{self, Host};
+use super::{Cause, LaunchError, Spec, dotfiles, environment, system, toolchains};
+
+/// The home of a user who has none that a sandbox can use.
+const SPARE_HOME: &str = "/home/agent";
+/// Nothing of the host's is put in or over these.
+const RESERVED: [&str; 5] =
+    [Area::Workspace.mount_point(), Area::Session.mount_point(), "/proc", "/sys", "/etc"];
+
+/// The sandbox's file system, while it is being decided.
+pub struct View {
+    pub home: PathBuf,
+    /// Where the workspace appears beside /workspace.
+    pub alias: Option<PathBuf>,
+    private: Vec<PathBuf>,
+    mounts: Vec<Mount>,
+}
+
+pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
+    let real = |path: &Path| {
+        path.canonicalize()
+            .map_err(|error| LaunchError::io(&format!("find {}", path.display()), error))
+    };
+    let (dir, lower) =
+        (real(&spec.mounts.dir)?, spec.mounts.lower.as_deref().map(real).transpose()?);
+    let (inside, stand_in) = host::identity(lower.as_deref())?;
+    let mut view = View {
+        home: host.path("HOME").filter(|home| is_free(home)).unwrap_or(SPARE_HOME.into()),
+        alias: None,
+        private: spec.private.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+        mounts: Vec::new(),
+    };
+
+    system::add(&mut view);
+    view.add(view.home.clone(), What::Scratch { mode: 0o700 });
+    view.add(Area::Workspace.mount_point(), What::Workspace);
+    view.add(Area::Session.mount_point(), What::Session);
+    dotfiles::add(&mut view, host, inside);
+    view.alias =
+        host::tidy(&spec.project).filter(|project| is_free(project) && !view.has_mount_in(project));
+    let toolchain_env = toolchains::add(&mut view, host);
+    if let Some(alias) = view.alias.clone() {
+        view.add(alias, What::WorkspaceAlias);
+    }
+    for (source, target) in &spec.mounts.shared {
+        let invalid =
+            || LaunchError::new(Cause::Other, format!("{target} is not an absolute path"));
+        view.add(
+            host::tidy(Path::new(target)).ok_or_else(invalid)?,
+            What::Shared(real(source)?.into()),
+        );
+    }
+    let project = spec.project.canonicalize().unwrap_or_else(|_| spec.project.clone());
+    view.cover_private(&[&project, lower.as_ref().unwrap_or(&project)]);
+
+    let env = environment::make(host, &view, inside, toolchain_env, &spec.env)?;
+    // Parents first. The sort is stable, so of two mounts on one path the later is on top.
+    view.mounts.sort_by(|a, b| Path::new(&a.target).cmp(Path::new(&b.target)));
+    let (dir, lower) = (dir.into(), lower.map(Into::into));
+    Ok(Plan { inside, stand_in, dir, lower, mounts: view.mounts, env, max_watches: None })
+}
+
+/// Whether `path` keeps clear of the places that the sandbox needs for itself.
+pub fn is_free(path: &Path) -> bool {
+    let collides =
+        |reserved: &&str| path.starts_with(reserved) || Path::new(reserved).starts_with(path);
+    !RESERVED.iter().any(collides) && (!path.starts_with("/dev") || path.starts_with("/dev/shm"))
+}
+
+impl View {
+    pub fn add(&mut self, target: impl Into<PathBuf>, what: What) {
+        self.mounts.push(Mount { target: target.into().into(), what });
+    }
+
+    pub fn file(&mut self, target: impl Into<PathBuf>, content: String) {
+        self.add(target, What::File { content, mode: 0o644 });
+    }
+
+    /// The deepest mount so far that is at or above `path`.
+    pub fn holder(&self, path: &Path) -> Option<&Mount> {
+        let above = self.mounts.iter().filter(|mount| path.starts_with(&mount.target));
+        above.max_by_key(|mount| mount.target.len())
+    }
+
+    /// Whether `path` leads to the host's own files already.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.holder(path)
+            .is_some_and(|mount| matches!(mount.what, What::ReadOnly(_) | What::Symlink(_)))
+    }
+
+    /// Whether something is planned at or below `path`, which a mount there would collide with.
+    pub fn has_mount_in(&self, path: &Path) -> bool {
+        self.mounts.iter().any(|mount| Path::new(&mount.target).starts_with(path))
+    }
+
+    /// Whether a mount of `path` would hide, or lay open, something that is not a host tool.
+    pub fn has_own_in(&self, path: &Path) -> bool {
+        let own = |mount: &&Mount| !matches!(mount.what, What::ReadOnly(_) | What::Cover(_));
+        self.mounts.iter().filter(own).any(|mount| Path::new(&mount.target).starts_with(path))
+    }
+
+    pub fn in_project(&self, path: &Path) -> bool {
+        self.alias.as_ref().is_some_and(|alias| path.starts_with(alias))
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.private.iter().any(|private| path.starts_with(private))
+    }
+
+    /// `origins` are the host directories whose files the workspace shows.
+    fn cover_private(&mut self, origins: &[&PathBuf]) {
+        let mut covers = Vec::new();
+        for Mount { target, what } in &self.mounts {
+            let sources = match what {
+                What::ReadOnly(source) | What::Shared(source) => vec![Path::new(source)],
+                What::Workspace | What::WorkspaceAlias => {
+                    origins.iter().map(|origin| origin.as_path()).collect()
+                }
+                _ => continue,
+            };
+            for private in &self.private {
+                let below = sources.iter().filter_map(|source| private.strip_prefix(source).ok());
+                covers.extend(
+                    below.map(|rest| {
+                        Path::new(target).components().chain(rest.components()).collect()
+                    }),
+                );
+            }
+        }
+        covers.sort();
+        covers.dedup_by(|inner: &mut PathBuf, outer| inner.starts_with(outer));
+        for target in covers {
+            self.add(target, What::Cover(String::new()));
+        }
+    }
+}

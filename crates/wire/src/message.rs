@@ -1,0 +1,88 @@
+//! Requests and replies. Each channel carries one request and the replies to it.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::file::{FileCall, FileReply};
+use crate::process::{Command, Exit, SpawnError};
+use crate::scan::{AreaPath, DirEntry, Listing};
+
+/// The most directories and entries in the answer to one `List` or `Changes`.
+pub const MAX_LISTED: usize = 5_000_000;
+/// The most bytes in that answer.
+pub const MAX_LISTED_BYTES: usize = 1 << 30;
+/// The largest single `Listed` message.
+pub const MAX_LISTED_MESSAGE: usize = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by `File`.
+    File { call: FileCall, cwd: String },
+    /// Answered by `Spawned`, any `Stdout` and `Stderr`, then `Exit`. Later pieces from the host
+    /// are the bytes of stdin.
+    Spawn(Command),
+    /// Answered by `Busy`.
+    Busy,
+    /// Answered by `Done`.
+    Watch(Vec<AreaPath>),
+    /// Answered by `Anywhere`, or like `List`.
+    Changes,
+    /// Answered by any `Listed`, then `Done`.
+    List(Vec<AreaPath>),
+    /// Answered by `Opened`, any `Bytes`, then `Done`; or at any point by `Failed`.
+    Fetch(AreaPath),
+    /// Answered by `Bytes` or `Failed`.
+    ReadLink(AreaPath),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    File(FileReply),
+    Spawned(Result<(), SpawnError>),
+    Stdout(#[serde(with = "serde_bytes")] Vec<u8>),
+    Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
+    Exit(Exit),
+    Busy(bool),
+    Anywhere,
+    Listed(Vec<Listed>),
+    /// No more than `size` bytes follow.
+    Opened {
+        size: u64,
+    },
+    Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
+    Failed(OsError),
+    Done,
+}
+
+/// Listings travel flat, so that the host can count entries as they arrive.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Listed {
+    /// A directory, without its entries.
+    Dir(AreaPath, Listing),
+    /// An entry of the directory before it.
+    Entry(DirEntry),
+}
+
+/// An `io::Error` in transit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OsError {
+    pub errno: Option<i32>,
+    pub message: String,
+}
+
+impl From<io::Error> for OsError {
+    fn from(error: io::Error) -> Self {
+        OsError { errno: error.raw_os_error(), message: error.to_string() }
+    }
+}
+
+impl From<OsError> for io::Error {
+    fn from(error: OsError) -> Self {
+        match error.errno.map(io::Error::from_raw_os_error) {
+            // A broken pipe is how callers learn that the sandbox is lost: not the guest's to say.
+            Some(os) if os.kind() != io::ErrorKind::BrokenPipe => os,
+            _ => io::Error::other(error.message),
+        }
+    }
+}
