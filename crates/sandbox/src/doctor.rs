@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -83,11 +83,10 @@ pub async fn examine(native: &Native, scratch: &Path) -> Result<Vec<Finding>, La
     let ok = fs::read(trial.path().join("project/file")).is_ok_and(|text| text == b"original\n");
     let detail = if ok { "untouched by writes inside" } else { "was changed from inside" }.into();
     findings.push(Finding { name: "project", ok, detail });
-    // Overlayfs leaves a directory of mode 000, which would keep the trial from being removed.
-    let _ = fs::set_permissions(
-        trial.path().join("copy/work/work"),
-        std::os::unix::fs::PermissionsExt::from_mode(0o700),
-    );
+    // Overlayfs leaves directories of mode 000, which would keep the trial from being removed.
+    for dir in ["work", "work/incompat", "work/incompat/volatile"] {
+        let _ = fs::set_permissions(trial.path().join("copy/work").join(dir), PermissionsExt::from_mode(0o700));
+    }
     Ok(findings)
 }
 

@@ -141,7 +141,9 @@ impl Link {
                 let _ = slot.incoming.send((bytes, last));
             }
             Body::Credit(credit) => {
-                if slot.credit.available_permits() + credit as usize > WINDOW as usize {
+                if credit == 0
+                    || slot.credit.available_permits() + credit as usize > WINDOW as usize
+                {
                     return Err(Lost::lie("credit that it did not owe"));
                 }
                 slot.credit.add_permits(credit as usize);

@@ -13,7 +13,7 @@ use outboard_wire::file::{FileCall, FileReply};
 use outboard_wire::frame::{self, MAX_MESSAGE, MAX_PIECE};
 use outboard_wire::message::{Reply, Request};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::link::{Channel, Link};
 pub use self::process::{Killer, Process, ProcessEvent, Stdin};
@@ -145,6 +145,20 @@ impl Guest {
         time: Duration,
         work: impl Future<Output = Result<T, Lost>>,
     ) -> Result<T, Lost> {
-        timeout(time, work).await.unwrap_or_else(|_| Err(self.lose(Lost::silent(time))))
+        tokio::select! {
+            biased;
+            result = work => result,
+            () = expiry(Instant::now().checked_add(time)) => Err(self.lose(Lost::silent(time))),
+        }
     }
+}
+
+/// Resolves a moment after `limit`. If it was we who were stopped, by Ctrl-Z for one, the answer
+/// is waiting, and that moment is the time to read it.
+async fn expiry(limit: Option<Instant>) {
+    match limit {
+        Some(limit) => sleep_until(limit).await,
+        None => std::future::pending().await,
+    }
+    sleep(Duration::from_millis(200)).await;
 }

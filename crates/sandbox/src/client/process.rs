@@ -8,10 +8,14 @@ use outboard_wire::process::{
     Command, Exit, MAX_EXIT_TEXT, MAX_INLINE, MAX_SAVED, Output, SpawnError,
 };
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::link::{Channel, Sender};
-use super::{Guest, Lost};
+use super::{Guest, Lost, expiry};
+
+/// The most output to take from a command that should have ended: more than its pipes and the
+/// link can have been holding.
+const MAX_LATE_OUTPUT: usize = 8 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ProcessEvent {
@@ -33,6 +37,8 @@ pub struct Process {
     away_since: Option<Instant>,
     /// How long the caller has kept the guest waiting since `due`.
     excused: Duration,
+    /// How many bytes had come when the command was first found overdue.
+    received_when_overdue: Option<usize>,
     exit: Option<Exit>,
 }
 
@@ -65,6 +71,7 @@ impl Guest {
                 due: watch::Sender::new(due),
                 away_since: None,
                 excused: Duration::ZERO,
+                received_when_overdue: None,
                 exit: None,
             })),
             (_, channel) => Err(channel.wrong_reply()),
@@ -107,6 +114,12 @@ impl Process {
             self.excused += away.max(due).elapsed();
         }
         let grace = self.guest.0.patience.quick;
+        if due.borrow().is_some_and(|due| due.elapsed() > grace) {
+            let before = *self.received_when_overdue.get_or_insert(self.channel.received);
+            if self.channel.received - before > MAX_LATE_OUTPUT {
+                return Err(self.channel.lie("output long after the command was to end"));
+            }
+        }
         loop {
             let limit =
                 due.borrow_and_update().and_then(|due| due.checked_add(grace + self.excused));
@@ -114,7 +127,7 @@ impl Process {
                 biased;
                 reply = self.channel.receive(self.inline.unwrap_or(0) + MAX_PIECE) => return reply,
                 _ = due.changed() => {}
-                () = sleep_until(limit.unwrap_or_else(Instant::now)), if limit.is_some() => {
+                () = expiry(limit) => {
                     return Err(self.guest.lose(Lost::silent(grace)));
                 }
             }
