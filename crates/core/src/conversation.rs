@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::event::Denial;
+use crate::Hash;
+use crate::event::{Denial, DenialCode};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
@@ -61,6 +62,13 @@ pub struct Call {
     pub input: Value,
 }
 
+impl Call {
+    /// Covers all that decides what the call does.
+    pub fn digest(&self, cwd: &str) -> Hash {
+        Hash::of(serde_json::json!([self.name, self.input, cwd]).to_string().as_bytes())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Part {
@@ -90,6 +98,28 @@ impl CallResult {
 
     pub fn error(text: impl Into<String>) -> CallResult {
         CallResult { is_error: true, ..CallResult::ok(text) }
+    }
+
+    /// The call ran, and a person stopped it.
+    pub fn interrupted(text: impl Into<String>) -> CallResult {
+        let denial = Denial::new(DenialCode::Interrupted, "The user interrupted this call.");
+        CallResult { denial: Some(Box::new(denial)), ..CallResult::error(text) }
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.denial.as_ref().is_some_and(|denial| denial.code == DenialCode::Interrupted)
+    }
+
+    /// Adds Outboard's own paragraphs after the call's text.
+    pub fn with_remarks(mut self, remarks: impl IntoIterator<Item = String>) -> CallResult {
+        for remark in remarks {
+            match self.content.last_mut() {
+                Some(Part::Text { text }) if text.is_empty() => *text = remark,
+                Some(Part::Text { text }) => text.extend(["\n\n", &remark]),
+                _ => self.content.push(Part::Text { text: remark }),
+            }
+        }
+        self
     }
 
     pub fn text(&self) -> String {

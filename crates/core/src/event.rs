@@ -1,8 +1,17 @@
 //! The log's vocabulary. A session is nothing but a chain of these.
 
+use std::collections::BTreeMap;
+
+use outboard_policy::net::NetworkPolicy;
+use outboard_policy::price::Price;
+use outboard_policy::rate::Rate;
+use outboard_policy::rules::Permissions;
 use serde::{Deserialize, Serialize};
 
+use crate::approval::{Approval, ApprovalId};
+use crate::budget::{Budget, Spent};
 use crate::conversation::{Call, CallResult, Reply, ToolSpec, Usage};
+pub use crate::denial::{Denial, DenialCode};
 use crate::{EventId, Hash, SessionId};
 
 /// Stored beside each event's body. Raise it when an older release would misread a body.
@@ -34,8 +43,12 @@ pub enum Body {
     },
     /// The model and its fixed prefix. A second one means another model.
     Context(Context),
-    /// When the work counts as done, and how much it may cost.
-    Terms(Terms),
+    /// The policy from here on: rules, budgets, and when the work counts as done.
+    Terms(Box<Terms>),
+    /// Another process has taken the session over.
+    Resumed {
+        owner: String,
+    },
     /// What a person, or a parent agent, said.
     Message {
         text: String,
@@ -59,13 +72,37 @@ pub enum Body {
         /// The sub-agent's session, for an Agent call.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         child: Option<SessionId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        profile: Option<String>,
     },
     Finished {
         call: String,
         result: CallResult,
         /// What a sub-agent spent on it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        usage: Option<Usage>,
+        spent: Option<Spent>,
+    },
+    /// `digest` binds the answer to exactly this call.
+    ApprovalAsked {
+        call: String,
+        digest: Hash,
+        rule: String,
+        reason: String,
+    },
+    ApprovalAnswered {
+        approval: ApprovalId,
+        approved: bool,
+        message: Option<String>,
+        by: String,
+    },
+    /// A person's answer about a host that is not listed. No grant is a no.
+    HostAnswered {
+        host: String,
+        grant: Option<HostGrant>,
+    },
+    ConnectionRefused {
+        host: String,
+        denial: Denial,
     },
     /// Durable before the connection is dialled.
     Connected {
@@ -76,6 +113,10 @@ pub enum Body {
         connection: u64,
     },
     Sandbox(SandboxChange),
+    /// Outboard put a file of its own into the sandbox.
+    Saved {
+        file: String,
+    },
     /// The conversation so far was replaced by a summary.
     Compacted {
         summary: String,
@@ -128,12 +169,34 @@ pub struct Context {
     pub instructions: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Terms {
     /// A command that must pass before the task is done.
     pub check: Option<String>,
-    pub max_turns: Option<u64>,
-    pub max_tokens: Option<u64>,
+    pub budget: Budget,
+    /// Of the present model.
+    pub price: Price,
+    pub permissions: Permissions,
+    /// What `~` means in rules.
+    pub home: String,
+    pub tool_rates: BTreeMap<String, Rate>,
+    pub network: NetworkPolicy,
+    /// Volumes through which a command can change the world without a connection.
+    pub writable_volumes: Vec<String>,
+    /// The same, for commands that run under each profile.
+    pub profile_volumes: BTreeMap<String, Vec<String>>,
+}
+
+/// For how long a person allowed a host that is not listed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostGrant {
+    /// For the call under way.
+    Once,
+    Session,
+    /// For the session, and written into the config.
+    Saved,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,40 +216,25 @@ pub enum SandboxChange {
 }
 
 /// Why the loop stopped. A new message, or a resume, starts it again.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Outcome {
     Done,
-    Failed { error: String },
-    BudgetSpent { budget: String },
+    Failed {
+        error: String,
+    },
+    BudgetSpent {
+        budget: String,
+    },
     Interrupted,
-}
-
-/// Why a call was not run, as data that a model or a script can act on.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denial {
-    pub code: DenialCode,
-    pub reason: String,
-    pub retryable: bool,
-    /// What would be let through instead.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub allowed: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DenialCode {
-    UnknownTool,
-    InvalidInput,
-    Interrupted,
-    /// Its sandbox died each time it ran.
-    SandboxDied,
-    /// It was cut short after it may have touched the world, so it is never run again.
-    OutcomeUnknown,
+    /// For an approval of its own, or of a sub-agent's.
+    Waiting {
+        approval: Box<Approval>,
+    },
 }
 
 /// What a list of sessions shows. It is derived from the log and stored only as an index.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub kind: SessionKind,
     /// The agent that started this sub-agent.
@@ -196,6 +244,8 @@ pub struct Summary {
     pub model: String,
     pub steps: u64,
     pub usage: Usage,
+    /// In millionths of a dollar, where prices are configured.
+    pub cost: u64,
     /// `None` while the loop has more to do.
     pub outcome: Option<Outcome>,
 }

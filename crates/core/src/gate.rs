@@ -1,26 +1,58 @@
 //! The gate's decision: may this call run, now?
 
-use crate::conversation::CallResult;
+use outboard_policy::rules::{Rules, Subject, Verdict};
+
 use crate::event::{Denial, DenialCode};
+use crate::state::Consent;
 use crate::tool::{self, Tool};
 use crate::{OpenCall, State};
 
-/// A call that kills its sandbox this often is failed, not run again.
+/// A call whose sandbox dies this often is failed, not run again.
 pub const MAX_DEATHS: u32 = 3;
 
-pub fn decide(state: &State, open: &OpenCall) -> Result<Tool, Denial> {
-    let tool = tool::parse(state.origin().kind, &open.call)?;
-    // A sub-agent goes on from its own log, where each of its calls is judged.
-    if matches!(tool, Tool::Agent(_)) {
-        return Ok(tool);
+#[derive(Debug, Clone, PartialEq)]
+pub enum Decision {
+    Run { tool: Tool, profile: Option<String> },
+    Ask { rule: String, reason: String },
+    Deny(Denial),
+}
+
+/// `now` is in milliseconds since the Unix epoch.
+pub fn decide(state: &State, open: &OpenCall, now: i64) -> Decision {
+    let decided = tool::parse(state.origin().kind, &open.call).and_then(|tool| {
+        // A sub-agent goes on from its own log, where each of its calls is judged.
+        if open.child.is_some() {
+            return Ok(Decision::Run { tool, profile: None });
+        }
+        may_repeat(open, &tool)?;
+        let decision = by_rules(state, open, tool)?;
+        keeps_to_rate(state, open, now)?;
+        Ok(decision)
+    });
+    decided.unwrap_or_else(Decision::Deny)
+}
+
+/// What the rules alone say of a call.
+pub fn verdict(rules: &Rules, open: &OpenCall, cwd: &str) -> Verdict {
+    rules.judge(&Subject { tool: &open.call.name, input: &open.call.input, cwd })
+}
+
+/// Files that the call must not reach by a link or a search, which the rules cannot see.
+pub fn guarded_paths(state: &State, open: &OpenCall) -> Vec<String> {
+    match open.consent {
+        Consent::Given { .. } => state.rules().denied_paths(&open.call.name, state.cwd()),
+        _ => state.rules().guarded_paths(&open.call.name, state.cwd()),
     }
-    if open.attempts > 0 && !tool.only_reads() && !open.hosts.is_empty() {
-        let hosts: Vec<&str> = open.hosts.iter().map(String::as_str).collect();
+}
+
+fn may_repeat(open: &OpenCall, tool: &Tool) -> Result<(), Denial> {
+    if open.attempts > 0 && !tool.only_reads() && !open.reached.is_empty() {
+        let reached: Vec<&str> = open.reached.iter().map(String::as_str).collect();
         let reason = format!(
-            "This call was cut short after the sandbox had connected to {}. It may or may not have \
-             had its effect there, so it was not run again. Its file changes were undone. Check \
-             before you repeat it.",
-            hosts.join(", ")
+            "This call was cut short while it could reach {}. It may or may not have had its \
+             effect there, so it was not run again. Its changes to the workspace were undone. \
+             Check before you repeat it.",
+            reached.join(", ")
         );
         return Err(Denial::new(DenialCode::OutcomeUnknown, reason));
     }
@@ -31,32 +63,42 @@ pub fn decide(state: &State, open: &OpenCall) -> Result<Tool, Denial> {
         );
         return Err(Denial::new(DenialCode::SandboxDied, reason));
     }
-    Ok(tool)
+    Ok(())
 }
 
-impl Denial {
-    pub fn new(code: DenialCode, reason: impl Into<String>) -> Denial {
-        let retryable = code == DenialCode::Interrupted;
-        Denial { code, reason: reason.into(), retryable, allowed: Vec::new() }
-    }
-
-    pub fn allowing(self, allowed: impl IntoIterator<Item = impl Into<String>>) -> Denial {
-        Denial { allowed: allowed.into_iter().map(Into::into).collect(), ..self }
-    }
-}
-
-impl std::fmt::Display for DenialCode {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        serde::Serialize::serialize(self, f)
-    }
-}
-
-impl From<Denial> for CallResult {
-    fn from(denial: Denial) -> CallResult {
-        let mut text = format!("{}: {}", denial.code, denial.reason);
-        if !denial.allowed.is_empty() {
-            text.push_str(&format!("\nAllowed: {}", denial.allowed.join(", ")));
+fn by_rules(state: &State, open: &OpenCall, tool: Tool) -> Result<Decision, Denial> {
+    let (rule, reason, profile) = match verdict(state.rules(), open, state.cwd()) {
+        Verdict::Allow { profile } if !matches!(open.consent, Consent::Refused { .. }) => {
+            return Ok(Decision::Run { tool, profile });
         }
-        CallResult { denial: Some(Box::new(denial)), ..CallResult::error(text) }
+        Verdict::Allow { profile } => (String::new(), String::new(), profile),
+        Verdict::Ask { rule, reason, profile } => (rule, reason, profile),
+        Verdict::Deny { rule, reason } => {
+            return Err(Denial::new(DenialCode::DeniedByRule, reason).by_rule(rule));
+        }
+    };
+    match &open.consent {
+        Consent::Given { digest } if *digest == open.call.digest(state.cwd()) => {
+            Ok(Decision::Run { tool, profile })
+        }
+        Consent::Refused { rule, message } => {
+            let said =
+                message.as_ref().map_or_else(String::new, |text| format!(" They said: {text}"));
+            let reason = format!("The user did not allow this call.{said}");
+            Err(Denial::new(DenialCode::DeniedByUser, reason).by_rule(rule.clone()))
+        }
+        _ => Ok(Decision::Ask { rule, reason }),
     }
+}
+
+fn keeps_to_rate(state: &State, open: &OpenCall, now: i64) -> Result<(), Denial> {
+    let name = &open.call.name;
+    let Some((rate, wait_ms)) = state.rate_wait(name, now).filter(|_| open.attempts == 0) else {
+        return Ok(());
+    };
+    let denial = Denial::new(DenialCode::RateLimited, format!("{name} is limited to {rate}."));
+    Err(Denial {
+        retry_after: Some(wait_ms.div_ceil(1000)),
+        ..denial.by_rule(format!("limits.rate.{name}"))
+    })
 }

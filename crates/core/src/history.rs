@@ -1,8 +1,8 @@
 //! Finding steps in a session's chain of events.
 
-use crate::conversation::{Call, CallResult};
+use crate::conversation::Call;
 use crate::event::{Body, Event};
-use crate::{Hash, State};
+use crate::{EventId, Hash, State};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no step {asked}: the session has steps 0 to {last}")]
@@ -31,16 +31,59 @@ pub fn last_tree(history: &[Event]) -> Option<Hash> {
     history.iter().rev().find_map(|event| event.tree)
 }
 
-/// A call together with how it ended.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Ended<'a> {
-    pub call: &'a Call,
-    pub result: &'a CallResult,
+/// An event, with what it takes to show it by itself.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub event: Event,
+    /// The call that it starts, finishes or asks about.
+    pub call: Option<Call>,
+    /// The step that the call is or will be. The check is no step.
+    pub step: Option<u64>,
+    /// It belongs to a sub-agent's session.
+    pub in_sub_agent: bool,
 }
 
-/// The call that `event` finishes, given the state just before it.
-pub fn ended<'a>(before: &'a State, event: &'a Event) -> Option<Ended<'a>> {
-    let Body::Finished { call, result, .. } = &event.body else { return None };
-    let open = before.open_calls().find(|open| open.call.id == *call)?;
-    Some(Ended { call: &open.call, result })
+impl Entry {
+    /// Applies the event to the state, and describes it.
+    pub fn apply(state: &mut State, event: Event) -> Entry {
+        let id = match &event.body {
+            Body::Started { call, .. }
+            | Body::Finished { call, .. }
+            | Body::ApprovalAsked { call, .. } => Some(call),
+            _ => None,
+        };
+        let open =
+            id.and_then(|id| state.open_calls().zip(1..).find(|(open, _)| open.call.id == *id));
+        let call = open.map(|(open, _)| open.call.clone());
+        let is_finished = matches!(event.body, Body::Finished { .. });
+        let step = open.filter(|(open, _)| !state.is_check(open));
+        let step = step.map(|(_, place)| state.steps() + if is_finished { 1 } else { place });
+        state.apply(&event);
+        Entry { event, call, step, in_sub_agent: state.origin().parent.is_some() }
+    }
+}
+
+/// Describes events in log order. `events` holds every event's parent, so a rewind can be followed.
+pub fn entries(events: Vec<Event>) -> Vec<Entry> {
+    let mut state = State::default();
+    let mut entries: Vec<Entry> = Vec::with_capacity(events.len());
+    for event in events {
+        if event.parent != state.head() {
+            state = State::fold(chain(&entries, event.parent));
+        }
+        entries.push(Entry::apply(&mut state, event));
+    }
+    entries
+}
+
+/// The events from the first to `last`. A parent always comes before its child.
+fn chain(entries: &[Entry], mut last: Option<EventId>) -> impl Iterator<Item = &Event> {
+    let mut chain = Vec::new();
+    for Entry { event, .. } in entries.iter().rev() {
+        if Some(event.id) == last {
+            last = event.parent;
+            chain.push(event);
+        }
+    }
+    chain.into_iter().rev()
 }

@@ -3,8 +3,11 @@
 //! [`State::apply`] folds the log and [`next`] says what to do. Everything that happens in a
 //! session is one of those answers, carried out by the driver and appended as an event.
 
+pub mod approval;
 pub mod blob;
+pub mod budget;
 pub mod conversation;
+mod denial;
 pub mod event;
 pub mod gate;
 pub mod history;

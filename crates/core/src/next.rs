@@ -5,7 +5,7 @@ use crate::event::Outcome;
 use crate::{Loss, OpenCall, State, tool};
 
 /// The most read-only calls that run side by side.
-const MAX_PARALLEL_READS: usize = 10;
+pub(crate) const MAX_PARALLEL_READS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Next {
@@ -21,17 +21,21 @@ pub enum Next {
 }
 
 pub fn next(state: &State) -> Next {
-    if state.open_calls().next().is_some() {
+    if let Some(approval) = state.waiting_approval() {
+        return Next::Stop(Outcome::Waiting { approval: Box::new(approval.clone()) });
+    }
+    // Tokens that are spent are spent, so only time stops calls that the model has already made.
+    if state.open_calls().next().is_some() && state.remaining_budget().time_ms != Some(0) {
         return Next::Run(runnable(state));
     }
     if let Some(error) = state.dead_end() {
         return Next::Stop(Outcome::Failed { error });
     }
-    if !state.awaits_model() {
+    if !state.awaits_model() && state.open_calls().next().is_none() {
         return state.due_check().map_or(Next::Stop(Outcome::Done), Next::Check);
     }
-    if let Some(budget) = state.spent_budget() {
-        return Next::Stop(Outcome::BudgetSpent { budget });
+    if let Some(budget) = state.remaining_budget().exhausted() {
+        return Next::Stop(Outcome::BudgetSpent { budget: budget.to_owned() });
     }
     if state.context_is_full() {
         return Next::Compact;

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Body, Denial, DenialCode, Event, Outcome, SessionKind};
-use crate::{Next, OpenCall, State, gate, next};
+use crate::gate::{self, Decision};
+use crate::{Next, OpenCall, State, next};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
@@ -16,7 +17,7 @@ pub struct Difference {
 pub fn first_difference(history: &[Event]) -> Option<Difference> {
     let mut state = State::default();
     for event in history {
-        if let Err((recorded, now)) = compare(&state, &event.body) {
+        if let Err((recorded, now)) = compare(&state, event) {
             return Some(Difference { step: state.steps() + 1, recorded, now });
         }
         state.apply(event);
@@ -27,12 +28,12 @@ pub fn first_difference(history: &[Event]) -> Option<Difference> {
 /// What was recorded, and what would happen now.
 type Mismatch = (String, String);
 
-fn compare(state: &State, body: &Body) -> Result<(), Mismatch> {
+fn compare(state: &State, event: &Event) -> Result<(), Mismatch> {
     let expect = |recorded: &str, agrees: &dyn Fn(&Next) -> bool| {
         let now = next(state);
         if agrees(&now) { Ok(()) } else { Err((recorded.to_owned(), describe(&now))) }
     };
-    match body {
+    match &event.body {
         Body::Turn(_) => expect("the model was asked", &|now| *now == Next::Ask),
         // An overflow error compacts where the loop only meant to ask.
         Body::Compacted { .. } => expect("the context was compacted", &|now| {
@@ -44,16 +45,21 @@ fn compare(state: &State, body: &Body) -> Result<(), Mismatch> {
         Body::Requested { call } if state.origin().kind == SessionKind::Agent => {
             expect("the check ran", &|now| matches!(now, Next::Check(due) if due.id == call.id))
         }
-        Body::Started { call, .. } => {
+        Body::Started { call, profile, .. } => {
             let in_turn = |now: &Next| matches!(now, Next::Run(calls) if calls.iter().any(|open| open.call.id == *call));
             expect(&format!("call {call} ran"), &in_turn)?;
-            compare_decision(state, open_call(state, call)?, None)
+            compare_decision(state, call, event.at, let_through(profile.as_deref()))
+        }
+        Body::ApprovalAsked { call, .. } => {
+            compare_decision(state, call, event.at, ASKS.to_owned())
         }
         Body::Finished { call, result, .. } => {
             let open = open_call(state, call)?;
             match result.denial.as_deref() {
-                Some(denial) if denial.code == DenialCode::Interrupted => Ok(()),
-                Some(denial) => compare_decision(state, open, Some(denial)),
+                // The gate's decision on the call has no part in these.
+                Some(Denial { code: DenialCode::Interrupted, .. }) => Ok(()),
+                Some(_) if open.is_running() => Ok(()),
+                Some(denial) => compare_decision(state, call, event.at, refused(denial.code)),
                 None if open.attempts > 0 => Ok(()),
                 None => Err((format!("call {call} has a result"), "it never started".to_owned())),
             }
@@ -76,22 +82,29 @@ fn open_call<'a>(state: &'a State, id: &str) -> Result<&'a OpenCall, Mismatch> {
     open.ok_or_else(|| (format!("call {id} was under way"), describe(&next(state))))
 }
 
-fn compare_decision(
-    state: &State,
-    open: &OpenCall,
-    recorded: Option<&Denial>,
-) -> Result<(), Mismatch> {
-    let now = gate::decide(state, open).err();
-    if now.as_ref().map(|denial| denial.code) == recorded.map(|denial| denial.code) {
-        return Ok(());
-    }
-    let verdict = |denial: Option<&Denial>| match denial {
-        Some(denial) => {
-            format!("{} is refused ({}: {})", open.call.name, denial.code, denial.reason)
-        }
-        None => format!("{} is let through", open.call.name),
+fn compare_decision(state: &State, call: &str, at: i64, recorded: String) -> Result<(), Mismatch> {
+    let open = open_call(state, call)?;
+    let (now, detail) = match gate::decide(state, open, at) {
+        Decision::Run { profile, .. } => (let_through(profile.as_deref()), String::new()),
+        Decision::Ask { reason, .. } => (ASKS.to_owned(), format!(" ({reason})")),
+        Decision::Deny(denial) => (refused(denial.code), format!(" ({})", denial.reason)),
     };
-    Err((verdict(recorded), verdict(now.as_ref())))
+    let name = &open.call.name;
+    if now == recorded {
+        Ok(())
+    } else {
+        Err((format!("{name} {recorded}"), format!("{name} {now}{detail}")))
+    }
+}
+
+const ASKS: &str = "needs approval";
+
+fn let_through(profile: Option<&str>) -> String {
+    profile.map_or_else(|| "is let through".to_owned(), |name| format!("runs under profile {name}"))
+}
+
+fn refused(code: DenialCode) -> String {
+    format!("is refused as {code}")
 }
 
 fn describe(next: &Next) -> String {
@@ -107,6 +120,7 @@ fn describe(next: &Next) -> String {
         Next::Stop(Outcome::Done) => "the loop stops: done".to_owned(),
         Next::Stop(Outcome::Failed { error }) => format!("the loop stops: {error}"),
         Next::Stop(Outcome::BudgetSpent { budget }) => format!("the loop stops: spent {budget}"),
+        Next::Stop(Outcome::Waiting { .. }) => "the loop waits for an approval".to_owned(),
         Next::Stop(Outcome::Interrupted) => "the loop stops: interrupted".to_owned(),
     }
 }

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::budget::Budget;
 use crate::conversation::*;
 use crate::event::*;
+use crate::gate::Decision;
 use crate::history::{NoSuchStep, up_to_step};
 use crate::tool::{self, Tool};
 use crate::{EventId, Loss, Next, SessionId, State, gate, next, replay};
@@ -49,13 +51,21 @@ impl Log {
         self.add(Body::Turn(Reply { blocks: blocks.collect(), ..Reply::default() }));
     }
 
+    fn terms(&mut self, terms: Terms) {
+        self.add(Body::Terms(Box::new(terms)));
+    }
+
+    fn decision(&self, now: i64) -> Decision {
+        gate::decide(&self.state, self.state.open_calls().next().unwrap(), now)
+    }
+
     fn start(&mut self, id: &str) {
-        self.add(Body::Started { call: id.to_owned(), child: None });
+        self.add(Body::Started { call: id.to_owned(), child: None, profile: None });
     }
 
     fn run(&mut self, id: &str, result: CallResult) {
         self.start(id);
-        self.add(Body::Finished { call: id.to_owned(), result, usage: None });
+        self.add(Body::Finished { call: id.to_owned(), result, spent: None });
     }
 
     fn next_ids(&self) -> Vec<String> {
@@ -65,7 +75,10 @@ impl Log {
 
     fn verdict(&self) -> Option<DenialCode> {
         let open = self.state.open_calls().next().unwrap();
-        gate::decide(&self.state, open).err().map(|denial| denial.code)
+        match gate::decide(&self.state, open, 0) {
+            Decision::Deny(denial) => Some(denial.code),
+            _ => None,
+        }
     }
 
     fn last_message(&self) -> (Vec<Answer>, Vec<String>) {
@@ -139,7 +152,7 @@ fn a_loss_is_told_once_before_the_next_question() {
 #[test]
 fn a_failing_check_goes_back_to_the_model_five_times_at_most() {
     let mut log = Log::with_task();
-    log.add(Body::Terms(Terms { check: Some("make test".into()), ..Terms::default() }));
+    log.terms(Terms { check: Some("make test".into()), ..Terms::default() });
     let check = |log: &mut Log, exit_code| {
         assert_eq!(next(&log.state), Next::Ask);
         log.turn([]);
@@ -250,4 +263,80 @@ fn every_parameter_has_one_plain_type() {
         }
     }
     assert!(tool::specs(SessionKind::SubAgent).iter().all(|spec| spec.name != tool::AGENT));
+}
+
+#[test]
+fn an_approval_is_bound_to_its_call_and_is_not_inherited() {
+    let asked = |digest_of: Call| {
+        let mut log = Log::with_task();
+        let mut terms = Terms::default();
+        terms.permissions.ask.push("Bash".parse().unwrap());
+        log.terms(terms);
+        log.turn([bash("a"), bash("b")]);
+        let Decision::Ask { rule, reason } = log.decision(0) else { panic!() };
+        let digest = digest_of.digest("/workspace");
+        log.add(Body::ApprovalAsked { call: "a".into(), digest, rule, reason });
+        let Next::Stop(Outcome::Waiting { approval }) = next(&log.state) else { panic!() };
+        let (approval, by) = (approval.id, "me".into());
+        log.add(Body::ApprovalAnswered { approval, approved: true, message: None, by });
+        log
+    };
+    let other = call("a", "Bash", json!({ "command": "false" }));
+    assert!(matches!(asked(other).decision(0), Decision::Ask { .. }));
+
+    let mut log = asked(bash("a"));
+    assert!(matches!(log.decision(0), Decision::Run { .. }));
+    log.run("a", CallResult::ok(""));
+    assert!(matches!(log.decision(0), Decision::Ask { .. }), "the same command asks again");
+
+    let mut fork = asked(bash("a"));
+    fork.add(Body::Forked { from: SessionId(1), step: 0 });
+    assert!(matches!(fork.decision(0), Decision::Ask { .. }));
+}
+
+#[test]
+fn a_rate_says_when_to_try_again() {
+    let mut log = Log::with_task();
+    log.terms(Terms {
+        tool_rates: [("Bash".into(), "1/min".parse().unwrap())].into(),
+        ..Terms::default()
+    });
+    log.turn([bash("a"), bash("b")]);
+    log.run("a", CallResult::ok(""));
+    let Decision::Deny(denial) = log.decision(20_000) else { panic!() };
+    assert_eq!(
+        (denial.code, denial.retryable, denial.retry_after),
+        (DenialCode::RateLimited, true, Some(40))
+    );
+    assert!(matches!(log.decision(60_000), Decision::Run { .. }));
+}
+
+#[test]
+fn a_writable_volume_makes_an_interrupted_call_unknown() {
+    let mut log = Log::with_task();
+    log.terms(Terms { writable_volumes: vec!["/out".into()], ..Terms::default() });
+    log.turn([bash("a")]);
+    log.start("a");
+    log.add(Body::Resumed { owner: "me".into() });
+    assert_eq!(log.verdict(), Some(DenialCode::OutcomeUnknown));
+}
+
+#[test]
+fn money_stops_the_next_question_and_not_the_calls_already_paid_for() {
+    let mut log = Log::with_task();
+    let price = outboard_policy::price::Price {
+        input: 3_000_000,
+        output: 15_000_000,
+        ..Default::default()
+    };
+    log.terms(Terms {
+        budget: Budget { cost: Some(4_500), ..Budget::default() },
+        price,
+        ..Terms::default()
+    });
+    let usage = Usage { input: 1000, output: 100, ..Usage::default() };
+    log.add(Body::Turn(Reply { blocks: vec![Block::Call(bash("a"))], usage, ..Reply::default() }));
+    assert_eq!((log.state.spent().cost, log.next_ids()), (4_500, vec!["a".to_owned()]));
+    log.run("a", CallResult::ok(""));
+    assert_eq!(next(&log.state), Next::Stop(Outcome::BudgetSpent { budget: "limits.cost".into() }));
 }

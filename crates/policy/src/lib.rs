@@ -1,5 +1,6 @@
 //! Permission rules, network rules and rates, as pure decisions.
 
+pub mod price;
 pub mod rate;
 pub mod rules;
 

@@ -2,14 +2,24 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::SessionId;
+use crate::approval::{Approval, ApprovalId};
 use crate::conversation::{Answer, Call, CallResult};
+use crate::{Hash, SessionId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     Model,
     /// `exec`, `--check` or a replay.
     Outboard,
+}
+
+/// Where a call stands with the person who must approve it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Consent {
+    NotAsked,
+    Asked { approval: Box<Approval>, digest: Hash },
+    Given { digest: Hash },
+    Refused { rule: String, message: Option<String> },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -20,11 +30,19 @@ pub struct OpenCall {
     pub attempts: u32,
     /// How often its sandbox has died under it. Outboard's own deaths do not count.
     pub deaths: u32,
-    /// Hosts to which a connection was open while it ran.
-    pub hosts: BTreeSet<String>,
+    /// What it could touch outside the sandbox: open connections and writable volumes.
+    pub reached: BTreeSet<String>,
+    pub consent: Consent,
     pub child: Option<SessionId>,
     running: bool,
     position: usize,
+}
+
+impl OpenCall {
+    /// Started, and not cut short since.
+    pub fn is_running(&self) -> bool {
+        self.running
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -48,7 +66,8 @@ impl Calls {
             caller,
             attempts: 0,
             deaths: 0,
-            hosts: BTreeSet::new(),
+            reached: BTreeSet::new(),
+            consent: Consent::NotAsked,
             child: None,
             running: false,
             position: self.open.len() + self.answered.len(),
@@ -59,19 +78,43 @@ impl Calls {
         &mut self,
         id: &str,
         child: Option<SessionId>,
-        connected: impl Iterator<Item = &'a String>,
+        reachable: impl Iterator<Item = &'a String>,
     ) {
-        if let Some(open) = self.open.iter_mut().find(|open| open.call.id == id) {
+        if let Some(open) = self.get_mut(id) {
             open.attempts += 1;
             open.running = true;
             open.child = child;
-            open.hosts.extend(connected.cloned());
+            open.reached.extend(reachable.cloned());
         }
+    }
+
+    pub fn get_mut(&mut self, id: &str) -> Option<&mut OpenCall> {
+        self.open.iter_mut().find(|open| open.call.id == id)
+    }
+
+    pub fn answer(&mut self, id: ApprovalId, approved: bool, message: Option<&String>) {
+        for open in &mut self.open {
+            if let Consent::Asked { approval, digest } = &open.consent
+                && approval.id == id
+            {
+                open.consent = match approved {
+                    true => Consent::Given { digest: *digest },
+                    false => {
+                        Consent::Refused { rule: approval.rule.clone(), message: message.cloned() }
+                    }
+                };
+            }
+        }
+    }
+
+    /// An approval is good once, so it does not follow a fork or a rewind.
+    pub fn forget_consent(&mut self) {
+        self.open.iter_mut().for_each(|open| open.consent = Consent::NotAsked);
     }
 
     pub fn note_connection(&mut self, host: &str) {
         for open in self.running() {
-            open.hosts.insert(host.to_owned());
+            open.reached.insert(host.to_owned());
         }
     }
 

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::transcript::{Transcript, reminder};
-use super::{Caller, Loss, State};
+use super::{Caller, Consent, Loss, State};
+use crate::SessionId;
+use crate::approval::{Approval, ApprovalId};
 use crate::conversation::{Call, CallResult, Reply, StopReason};
-use crate::event::{Body, Context, Denial, DenialCode, Event, SandboxChange, SessionKind};
+use crate::event::{Body, Context, Denial, DenialCode, Event, HostGrant, SandboxChange, Terms};
 use crate::text::{abridge, headline};
 use crate::tool::{self, Tool};
 
@@ -14,25 +16,23 @@ const TITLE_CHARS: usize = 120;
 impl State {
     pub fn apply(&mut self, event: &Event) {
         self.head = Some(event.id);
+        self.count_time(event);
         self.tree = event.tree.or(self.tree);
-        self.first_tree = self.first_tree.or(event.tree);
+
         match &event.body {
             Body::Created(origin) => {
                 self.cwd = origin.start_dir();
                 self.title = origin.label.clone().unwrap_or_default();
                 self.origin = origin.clone();
             }
-            Body::Forked { .. } => {
-                // The fork of a sub-agent belongs to nobody.
-                self.origin.parent = None;
+            Body::Forked { from, .. } => {
+                self.forked_from.push(*from);
                 self.branch();
             }
             Body::Rewound { .. } => self.branch(),
             Body::Context(context) => self.set_context(context),
-            Body::Terms(terms) => {
-                self.unchecked |= terms.check != self.terms.check && self.turns > 0;
-                self.terms = terms.clone();
-            }
+            Body::Terms(terms) => self.set_terms(terms),
+            Body::Resumed { .. } => self.calls.cut_short(false),
             Body::Message { text } => self.hear(text),
             Body::Notice { text } => self.say(reminder(text)),
             Body::LossNotice { text } => {
@@ -41,14 +41,34 @@ impl State {
             }
             Body::Turn(reply) => self.take_turn(reply),
             Body::Requested { call } => self.request(call),
-            Body::Started { call, child } => {
-                (self.outcome, self.just_branched) = (None, false);
-                self.calls.start(call, *child, self.connections.values());
+            Body::Started { call, child, profile } => {
+                self.start(call, *child, profile.as_deref(), event.at)
             }
-            Body::Finished { call, result, usage } => {
-                self.usage += usage.unwrap_or_default();
+            Body::Finished { call, result, spent } => {
+                self.spent.add_sub_agent(&spent.unwrap_or_default());
                 self.finish(call, result);
             }
+            Body::ApprovalAsked { call, digest, rule, reason } => {
+                if let Some(open) = self.calls.get_mut(call) {
+                    let approval = Box::new(Approval {
+                        id: ApprovalId(event.id),
+                        call: open.call.clone(),
+                        cwd: self.cwd.clone(),
+                        rule: rule.clone(),
+                        reason: reason.clone(),
+                        asked_at: event.at,
+                    });
+                    open.consent = Consent::Asked { approval, digest: *digest };
+                }
+            }
+            Body::ApprovalAnswered { approval, approved, message, .. } => {
+                self.outcome = None;
+                self.calls.answer(*approval, *approved, message.as_ref());
+            }
+            Body::HostAnswered { host, grant: Some(HostGrant::Session | HostGrant::Saved) } => {
+                self.granted_hosts.insert(host.clone());
+            }
+            Body::HostAnswered { .. } | Body::ConnectionRefused { .. } | Body::Saved { .. } => {}
             Body::Connected { connection, host } => {
                 self.connections.insert(*connection, host.clone());
                 self.calls.note_connection(host);
@@ -63,7 +83,7 @@ impl State {
                 self.lose_sandbox(Loss::Died { cause: cause.clone() });
             }
             Body::Compacted { summary, history_file, usage } => {
-                self.usage += *usage;
+                self.spent.add_request(*usage, self.terms.price);
                 self.compact(summary, history_file);
             }
             Body::Withheld { calls, .. } => self.transcript.withhold(calls),
@@ -71,6 +91,40 @@ impl State {
                 self.outcome = Some(outcome.clone());
                 self.start_afresh();
             }
+        }
+    }
+
+    /// Time counts only while the loop is at work.
+    fn count_time(&mut self, event: &Event) {
+        let follows_a_pause = matches!(
+            event.body,
+            Body::Created(_)
+                | Body::Resumed { .. }
+                | Body::Forked { .. }
+                | Body::Rewound { .. }
+                | Body::Message { .. }
+        );
+        if self.outcome.is_none() && !follows_a_pause {
+            let elapsed = u64::try_from(event.at.saturating_sub(self.last_event_at)).unwrap_or(0);
+            self.spent.time_ms = self.spent.time_ms.saturating_add(elapsed);
+        }
+        self.last_event_at = event.at;
+    }
+
+    fn set_terms(&mut self, terms: &Terms) {
+        self.unchecked |= terms.check != self.terms.check && self.turns > 0;
+        self.terms = terms.clone();
+        self.rules.take();
+    }
+
+    fn start(&mut self, id: &str, child: Option<SessionId>, profile: Option<&str>, at: i64) {
+        (self.outcome, self.just_branched) = (None, false);
+        let Some(name) = self.calls.get_mut(id).map(|open| open.call.name.clone()) else { return };
+        let profile_volumes = profile.and_then(|profile| self.terms.profile_volumes.get(profile));
+        let volumes = profile_volumes.unwrap_or(&self.terms.writable_volumes);
+        self.calls.start(id, child, self.connections.values().chain(volumes));
+        if let Some(rate) = self.terms.tool_rates.get(&name) {
+            self.rates.entry(name).or_default().record(at.unsigned_abs(), rate);
         }
     }
 
@@ -136,7 +190,8 @@ impl State {
 
     fn take_turn(&mut self, reply: &Reply) {
         self.turns += 1;
-        self.usage += reply.usage;
+        self.spent.turns = self.spent.turns.saturating_add(1);
+        self.spent.add_request(reply.usage, self.terms.price);
         (self.outcome, self.just_branched) = (None, false);
         self.last_answer = reply.text();
         // A refusal stays out of the transcript, so that the model can be asked again.
@@ -170,8 +225,10 @@ impl State {
 
     fn finish(&mut self, id: &str, result: &CallResult) {
         let Some(open) = self.calls.finish(id, result) else { return };
-        let kind = self.origin.kind;
-        if open.caller == Caller::Outboard && kind == SessionKind::Agent {
+        if open.caller == Caller::Outboard {
+            self.requested_result = Some(result.clone());
+        }
+        if self.is_check(&open) {
             self.judge_check(result);
         } else {
             self.steps += 1;
@@ -179,7 +236,7 @@ impl State {
                 self.cwd.clone_from(cwd);
             }
             if open.call.name == "TodoWrite"
-                && let Ok(Tool::TodoWrite(todos)) = tool::parse(kind, &open.call)
+                && let Ok(Tool::TodoWrite(todos)) = tool::parse(self.origin.kind, &open.call)
             {
                 self.checklist = todos.checklist();
             }
@@ -188,7 +245,7 @@ impl State {
     }
 
     fn judge_check(&mut self, result: &CallResult) {
-        if result.denial.as_ref().is_some_and(|denial| denial.code == DenialCode::Interrupted) {
+        if result.was_interrupted() {
             return;
         }
         self.unchecked = result.exit_code != Some(0);
@@ -214,6 +271,7 @@ impl State {
 
     fn branch(&mut self) {
         self.just_branched = true;
+        self.calls.forget_consent();
         if self.has_sandbox {
             self.lose_sandbox(Loss::Branched);
         }

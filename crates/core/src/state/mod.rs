@@ -5,19 +5,24 @@ mod fold;
 mod loss;
 mod transcript;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 
 use calls::Calls;
-pub use calls::{Caller, OpenCall};
+pub use calls::{Caller, Consent, OpenCall};
 pub use loss::Loss;
+use outboard_policy::rate::{Rate, Window};
+use outboard_policy::rules::{Permissions, Places, Rules};
 use outboard_wire::scan::Area;
 use serde_json::json;
 use transcript::Transcript;
 
-use crate::conversation::{Call, Message, Usage};
-use crate::event::{Context, Event, Origin, Outcome, Summary, Terms};
-use crate::{EventId, Hash, tool};
+use crate::approval::Approval;
+use crate::budget::{Budget, Spent};
+use crate::conversation::{Call, CallResult, Message};
+use crate::event::{Context, Event, Origin, Outcome, SessionKind, Summary, Terms};
+use crate::next::MAX_PARALLEL_READS;
+use crate::{EventId, Hash, SessionId, tool};
 
 /// The task fails when `--check` has failed this often since the last message.
 const MAX_CHECK_FAILURES: u32 = 5;
@@ -26,16 +31,23 @@ const MAX_TRUNCATIONS: u32 = 4;
 /// Asks for as long as the sandbox's own timeout allows.
 const CHECK_TIMEOUT_MS: u64 = 7_200_000;
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Default)]
 pub struct State {
     head: Option<EventId>,
     origin: Origin,
+    forked_from: Vec<SessionId>,
     context: Arc<Context>,
     terms: Terms,
+    /// Compiled from the terms when first needed.
+    rules: OnceLock<Rules>,
+
+    rates: BTreeMap<String, Window>,
     title: String,
     steps: u64,
+    /// Its own, without its sub-agents'.
     turns: u64,
-    usage: Usage,
+    spent: Spent,
+    last_event_at: i64,
     outcome: Option<Outcome>,
 
     transcript: Transcript,
@@ -47,6 +59,7 @@ pub struct State {
     last_message: String,
     checklist: String,
     last_answer: String,
+    requested_result: Option<CallResult>,
 
     refused: bool,
     truncations: u32,
@@ -55,12 +68,12 @@ pub struct State {
     /// Forked or rewound to here, with nothing run since.
     just_branched: bool,
 
-    first_tree: Option<Hash>,
     tree: Option<Hash>,
     cwd: String,
     has_sandbox: bool,
     untold_loss: Option<Loss>,
     connections: BTreeMap<u64, String>,
+    granted_hosts: BTreeSet<String>,
 }
 
 impl State {
@@ -76,6 +89,11 @@ impl State {
 
     pub fn origin(&self) -> &Origin {
         &self.origin
+    }
+
+    /// The sessions that it descends from, oldest first.
+    pub fn forked_from(&self) -> &[SessionId] {
+        &self.forked_from
     }
 
     pub fn context(&self) -> &Arc<Context> {
@@ -109,8 +127,43 @@ impl State {
         self.turns
     }
 
-    pub fn usage(&self) -> Usage {
-        self.usage
+    pub fn spent(&self) -> Spent {
+        self.spent
+    }
+
+    pub fn remaining_budget(&self) -> Budget {
+        self.terms.budget.less(&self.spent)
+    }
+
+    pub fn connections(&self) -> &BTreeMap<u64, String> {
+        &self.connections
+    }
+
+    /// Unlisted hosts that a person has allowed for this session.
+    pub fn granted_hosts(&self) -> &BTreeSet<String> {
+        &self.granted_hosts
+    }
+
+    pub fn waiting_approval(&self) -> Option<&Approval> {
+        // Only calls that are about to run are asked about, and those are at the front.
+        self.calls.iter().take(MAX_PARALLEL_READS).find_map(|open| match &open.consent {
+            Consent::Asked { approval, .. } => Some(&**approval),
+            _ => None,
+        })
+    }
+
+    pub fn is_check(&self, open: &OpenCall) -> bool {
+        open.caller == Caller::Outboard && self.origin.kind == SessionKind::Agent
+    }
+
+    /// Compiles permissions for this session's paths.
+    pub fn compile(&self, permissions: &Permissions) -> Rules {
+        let (project, home) = (self.origin.root.clone(), self.terms.home.clone());
+        Rules::new(permissions, Places { project, home })
+    }
+
+    pub fn rules(&self) -> &Rules {
+        self.rules.get_or_init(|| self.compile(&self.terms.permissions))
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -122,9 +175,9 @@ impl State {
         &self.last_answer
     }
 
-    /// The checkpoint at step 0.
-    pub fn first_tree(&self) -> Option<Hash> {
-        self.first_tree
+    /// How the latest call that no model made has ended.
+    pub fn requested_result(&self) -> Option<&CallResult> {
+        self.requested_result.as_ref()
     }
 
     /// The latest checkpoint.
@@ -154,18 +207,21 @@ impl State {
             title: self.title.clone(),
             model: self.context.model.clone(),
             steps: self.steps,
-            usage: self.usage,
+            usage: self.spent.usage,
+            cost: self.spent.cost,
             outcome: self.outcome.clone(),
         }
     }
 
-    /// What is left of the budget, as the terms of a sub-agent.
-    pub fn remaining_terms(&self) -> Terms {
-        Terms {
-            check: None,
-            max_turns: self.terms.max_turns.map(|most| most.saturating_sub(self.turns)),
-            max_tokens: self.terms.max_tokens.map(|most| most.saturating_sub(self.usage.total())),
-        }
+    /// The same rules, and what is left of the budget.
+    pub fn terms_for_sub_agent(&self) -> Terms {
+        Terms { check: None, budget: self.remaining_budget(), ..self.terms.clone() }
+    }
+
+    /// The tool's rate and the milliseconds until it allows another call, if it does not now.
+    pub(crate) fn rate_wait(&self, tool: &str, now: i64) -> Option<(Rate, u64)> {
+        let rate = self.terms.tool_rates.get(tool)?;
+        Some((*rate, self.rates.get(tool)?.wait(now.unsigned_abs(), rate)?))
     }
 
     pub(crate) fn awaits_model(&self) -> bool {
@@ -191,13 +247,6 @@ impl State {
         } else {
             None
         }
-    }
-
-    pub(crate) fn spent_budget(&self) -> Option<String> {
-        let turns = self.terms.max_turns.filter(|most| self.turns >= *most);
-        let tokens = self.terms.max_tokens.filter(|most| self.usage.total() >= *most);
-        let turns = turns.map(|most| format!("{most} turns (limits.turns)"));
-        turns.or(tokens.map(|most| format!("{most} tokens (limits.tokens)")))
     }
 
     /// The check, if the model has said that it is done and nothing has confirmed it.

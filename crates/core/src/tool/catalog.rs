@@ -84,7 +84,8 @@ fn table() -> Vec<Entry> {
         Entry::new(
             "Glob",
             |input| Ok(Tool::File(FileCall::Glob(input))),
-            "Lists the files whose paths match a pattern, newest first, hidden and git-ignored ones too.",
+            "Lists the files whose paths match a pattern, newest first, hidden and git-ignored ones too. \
+             `*` stays in one directory; `**/` goes below.",
         ),
         Entry::new(
             "Grep",
@@ -96,6 +97,11 @@ fn table() -> Vec<Entry> {
             "TodoWrite",
             |input| Ok(Tool::TodoWrite(input)),
             "Replaces your task list, which the user sees. Use it for work of several steps.",
+        ),
+        Entry::new(
+            "WebFetch",
+            |input| Ok(Tool::WebFetch(input)),
+            "Fetches a page from an allowed host and returns its text, HTML as Markdown.",
         ),
         Entry::new(
             AGENT,

@@ -23,6 +23,7 @@ pub enum Tool {
     TaskStop(TaskStopInput),
     File(FileCall),
     TodoWrite(TodoInput),
+    WebFetch(FetchInput),
     Agent(AgentInput),
     Exec(ExecInput),
 }
@@ -34,11 +35,16 @@ impl Tool {
             self,
             Tool::File(FileCall::Read(_) | FileCall::Glob(_) | FileCall::Grep(_))
                 | Tool::TodoWrite(_)
+                | Tool::WebFetch(_)
         )
     }
 
     pub fn needs_sandbox(&self) -> bool {
-        !matches!(self, Tool::TodoWrite(_) | Tool::Agent(_))
+        !matches!(self, Tool::TodoWrite(_) | Tool::WebFetch(_) | Tool::Agent(_))
+    }
+
+    pub fn runs_commands(&self) -> bool {
+        matches!(self, Tool::Bash(_) | Tool::Exec(_))
     }
 }
 
@@ -91,6 +97,15 @@ impl TodoInput {
         });
         lines.collect::<Vec<_>>().join("\n")
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct FetchInput {
+    pub url: String,
+    /// What you are looking for. The page's text is returned whatever this says.
+    pub prompt: Option<String>,
+    /// Characters to skip, to read on in a long page.
+    pub offset: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
