@@ -183,3 +183,6 @@ impl Journal {
 fn flush_dir(dir: &Path) -> Result<()> {
     File::open(dir).and_then(|dir| dir.sync_all()).map_err(Error::io("flush", dir))
 }
+
+#[cfg(test)]
+mod tests;
