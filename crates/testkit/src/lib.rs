@@ -1,3 +1,4 @@
 //! Stand-ins and helpers for Outboard's tests.
 
 pub mod provider;
+pub mod web;

@@ -1,0 +1,212 @@
+//! One request on its way out, and its response on the way back.
+
+use std::sync::Arc;
+
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::request;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Request, Response, StatusCode, Version};
+use outboard_policy::net::{Refusal, RefusalKind};
+
+use crate::body::{self, Body, Decoded};
+use crate::error::Failure;
+use crate::origin::Origin;
+use crate::route::Route;
+use crate::secret::{Mask, Swap};
+
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "upgrade",
+    "expect", // hyper answers it when the body is first read
+];
+
+/// With these, some frameworks act on another method or path than the one that was judged.
+const OVERRIDES: [&str; 5] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+pub struct Forwarder {
+    pub origin: Origin,
+    /// The client's and the server's end, once they have agreed on another protocol.
+    pub upgraded: Option<(OnUpgrade, OnUpgrade)>,
+    /// The Basic credentials sent last, and the mask that turns their echo back into what the
+    /// client sent.
+    basic: Option<(Swap, Arc<Mask>)>,
+}
+
+impl Forwarder {
+    pub fn new(origin: Origin) -> Self {
+        Forwarder { origin, upgraded: None, basic: None }
+    }
+
+    pub async fn forward(&mut self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+        let route = self.origin.route.clone();
+        let (mut head, content) = request.into_parts();
+        check(&route, &head)?;
+        let protocol = upgrade_asked(&route, &head.headers)?;
+        self.origin.admit(head.method.as_str(), head.uri.path()).await?;
+
+        let client_end = head.extensions.remove::<OnUpgrade>().filter(|_| protocol.is_some());
+        strip_hop_by_hop(&mut head.headers, protocol);
+        let mask = self.rewrite(&route, &mut head)?;
+        let mut response =
+            self.origin.send(Request::from_parts(head, body::unread(content))).await?;
+
+        let mut agreed = None;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let unasked = || Failure::Failed(format!("{} switched protocols unasked", route.to));
+            self.upgraded =
+                Some((client_end.ok_or_else(unasked)?, hyper::upgrade::on(&mut response)));
+            agreed = response.headers().get(header::UPGRADE).cloned();
+        }
+        let mut response = match mask {
+            Some(mask) => masked(&route, response, mask)?,
+            None => response.map(body::unread),
+        };
+        strip_hop_by_hop(response.headers_mut(), agreed);
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response)
+    }
+
+    /// Makes the head that the origin gets. Gives the mask for the answer, if it needs one.
+    fn rewrite(
+        &mut self,
+        route: &Route,
+        head: &mut request::Parts,
+    ) -> Result<Option<Arc<Mask>>, Failure> {
+        let secrets = &route.proxy.0.secrets;
+        let reveals = route.has_secret() && (self.origin.tls || route.is_local());
+        let path = head.uri.path();
+        let target = match head.uri.query() {
+            Some(query) if reveals => {
+                format!("{path}?{}", secrets.reveal_in_query(&route.to, query))
+            }
+            Some(query) => format!("{path}?{query}"),
+            None => path.to_owned(),
+        };
+        head.uri =
+            target.parse().map_err(|error| Failure::because("bad request target", &error))?;
+        head.version = Version::HTTP_11;
+        if let Ok(authority) = HeaderValue::try_from(self.origin.authority()) {
+            head.headers.entry(header::HOST).or_insert(authority);
+        }
+        if !route.has_secret() {
+            return Ok(None);
+        }
+
+        // The answer must be readable to be masked, and a range of a gzip stream is not.
+        let gzip = tokens(&head.headers, header::ACCEPT_ENCODING).any(|coding| coding == "gzip")
+            && !head.headers.contains_key(header::RANGE);
+        let coding = HeaderValue::from_static(if gzip { "gzip" } else { "identity" });
+        head.headers.insert(header::ACCEPT_ENCODING, coding);
+        if reveals
+            && let Some(undo) = secrets.reveal_in_headers(&route.to, &mut head.headers)
+            && self.basic.as_ref().is_none_or(|(last, _)| *last != undo)
+        {
+            self.basic = Some((undo.clone(), secrets.mask_with(Some(undo))?));
+        }
+        match &self.basic {
+            Some((_, mask)) => Ok(Some(mask.clone())),
+            None => Ok(Some(secrets.mask()?)),
+        }
+    }
+}
+
+/// Refuses a request that the origin might take for another than the one that is judged.
+fn check(route: &Route, head: &request::Parts) -> Result<(), Refusal> {
+    if let Some(authority) = head.uri.authority() {
+        route.check_claim("the URL", authority.as_str().as_bytes())?;
+    }
+    for host in head.headers.get_all(header::HOST) {
+        route.check_claim("the Host header", host.as_bytes())?;
+    }
+    match OVERRIDES.iter().find(|name| head.headers.contains_key(**name)) {
+        Some(name) if route.rules.restricts() => {
+            let reason = format!("the header {name} could get around its method and path rules");
+            Err(route.access.refuse(route.rules.refusal(reason)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The protocol that the origin may be asked to switch to.
+fn upgrade_asked(route: &Route, headers: &HeaderMap) -> Result<Option<HeaderValue>, Refusal> {
+    let Some(protocol) = headers.get(header::UPGRADE) else { return Ok(None) };
+    let websocket = protocol.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if websocket && route.has_secret() {
+        let reason = "WebSockets to a host that has a secret are not supported, since the secret \
+                      could not be masked in them";
+        return Err(route.access.refuse(Refusal::new(RefusalKind::Request, &route.to, reason)));
+    }
+    // Other protocols, such as h2c, carry requests that would go unseen. The request goes on
+    // without the offer, as it would with a server that declines.
+    Ok((websocket || !route.is_inspected()).then(|| protocol.clone()))
+}
+
+fn masked(
+    route: &Route,
+    response: Response<Incoming>,
+    mask: Arc<Mask>,
+) -> Result<Response<Body>, Failure> {
+    let (mut head, content) = response.into_parts();
+    let content = if content.is_end_stream() {
+        // The headers of an answer to HEAD still tell the length of what GET would give.
+        body::unread(content)
+    } else {
+        let what = || format!("the answer from {} cannot be checked for secrets", route.to);
+        let decoded = Decoded::new(&head.headers, content);
+        // A placeholder is not as long as its secret.
+        for name in [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::TRANSFER_ENCODING] {
+            head.headers.remove(name);
+        }
+        decoded.map_err(|error| Failure::because(what(), &error))?.masked(mask.clone())
+    };
+    // A new response, since the old one's extensions hold the reason phrase as it was sent.
+    let mut response = Response::new(content);
+    *response.status_mut() = head.status;
+    for (name, value) in &head.headers {
+        let value = match mask.bytes(value.as_bytes()) {
+            Some(masked) => HeaderValue::try_from(masked).ok(),
+            None => Some(value.clone()),
+        };
+        if let Some(value) = value.filter(|_| !route.proxy.0.secrets.is_in_name(name.as_str())) {
+            response.headers_mut().append(name, value);
+        }
+    }
+    Ok(response)
+}
+
+/// Removes what concerns one connection only, but for an `upgrade` that is passed on.
+fn strip_hop_by_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
+    let named: Vec<String> = tokens(headers, header::CONNECTION).collect();
+    for name in named.iter().map(String::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+    // With both, the body is chunked, and the next hop must not be left to choose.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    if let Some(protocol) = upgrade {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, protocol);
+    }
+}
+
+/// The items of a comma-separated header, in lower case.
+pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
+    let values = headers.get_all(name).into_iter();
+    values
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+        .map(|token| String::from_utf8_lossy(token.trim_ascii()).to_ascii_lowercase())
+        .filter(|token| !token.is_empty())
+}
