@@ -1,6 +1,6 @@
 //! The file contents that an undo needs, in one file, so that one flush keeps them all.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -68,9 +68,9 @@ impl BlobWrite for Pack {
     fn put(&self, bytes: &[u8]) -> Result<Hash, BlobError> {
         let hash = Hash::of(bytes);
         let Index { places, end } = &mut *self.index();
-        if !places.contains_key(&hash) {
+        if let Entry::Vacant(place) = places.entry(hash) {
             self.file.write_all_at(bytes, *end).map_err(|cause| self.failed("write", cause))?;
-            places.insert(hash, (*end, bytes.len() as u32));
+            place.insert((*end, bytes.len() as u32));
             *end += bytes.len() as u64;
         }
         Ok(hash)
