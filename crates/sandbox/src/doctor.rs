@@ -85,7 +85,10 @@ pub async fn examine(native: &Native, scratch: &Path) -> Result<Vec<Finding>, La
     findings.push(Finding { name: "project", ok, detail });
     // Overlayfs leaves directories of mode 000, which would keep the trial from being removed.
     for dir in ["work", "work/incompat", "work/incompat/volatile"] {
-        let _ = fs::set_permissions(trial.path().join("copy/work").join(dir), PermissionsExt::from_mode(0o700));
+        let _ = fs::set_permissions(
+            trial.path().join("copy/work").join(dir),
+            PermissionsExt::from_mode(0o700),
+        );
     }
     Ok(findings)
 }

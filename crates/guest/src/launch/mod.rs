@@ -6,27 +6,25 @@
 mod confine;
 mod ids;
 mod monitor;
+mod pass;
 mod root;
 mod seccomp;
 mod sources;
 
 use std::fs::File;
-use std::io::{self, IoSliceMut, PipeReader, Read, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use outboard_wire::frame;
 use outboard_wire::launch::{
     CREATE_NAMESPACES, Failure, HOSTNAME, MAX_CONTROL, Plan, Report, Stage,
 };
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketType,
-};
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::Signal;
 
 use self::monitor::Monitor;
-use self::sources::Sources;
 use crate::{serve, sys};
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -69,39 +67,42 @@ fn report(report: &Report) {
 fn launch() -> Result<ExitCode> {
     sys::close_strays().step("close inherited descriptors (Linux 5.19 or later is needed)")?;
     sys::default_signals();
-    let mut control =
-        File::from(io::stderr().as_fd().try_clone_to_owned().step("open the control socket")?);
-    let lock = receive_lock(&control).step("receive the workspace's lock")?;
-    let plan: Plan = frame::read(&mut control, MAX_CONTROL).step("read the plan")?;
-
-    // Root opens the sources out here, where it has the right to. Anyone else gains that right
-    // only in the new namespaces.
-    let sources = plan.stand_in.map(|_| Sources::open(&plan, Stage::StandIn)).transpose()?;
-    if plan.stand_in.is_some() {
-        rustix::thread::set_thread_groups(&[]).during(Stage::StandIn, "leave root's groups")?;
-    }
-    let (gate, mut opener) = io::pipe().step("make a pipe")?;
+    // Only root can, and only root must.
+    let groups_cleared = rustix::thread::set_thread_groups(&[]);
+    // The namespaces are slow to make and need no plan, so they are made while the host plans.
+    let (to_child, to_monitor) = UnixStream::pair().step("make a socket")?;
     let Some(pid) = sys::fork_into(NAMESPACES).during(Stage::Namespaces, CREATE_NAMESPACES)? else {
-        drop((control, lock, opener));
-        enter(&plan, sources, gate)?;
+        drop(to_child);
+        let plan = enter(to_monitor)?;
         return Ok(serve::run(plan.env, plan.max_watches));
     };
+    drop(to_monitor);
 
-    let monitor = Monitor::new(pid, lock);
-    ids::map(pid, &plan)?;
-    if let Some((sources, stand_in)) = sources.zip(plan.stand_in) {
-        sources.restrict(Some(&mut ids::Idmaps::new(pid, plan.inside, stand_in)?))?;
+    let mut monitor = Monitor::new(pid);
+    let mut control =
+        File::from(io::stderr().as_fd().try_clone_to_owned().step("open the control socket")?);
+    monitor.hold(pass::receive(&control).step("receive the workspace's lock")?);
+    let plan: Plan = frame::read(&mut control, MAX_CONTROL).step("read the plan")?;
+    if plan.stand_in.is_some() {
+        groups_cleared.during(Stage::StandIn, "leave root's groups")?;
     }
+    ids::map(pid, &plan)?;
     report(&Report::Started(pid.as_raw_pid() as u32));
-    opener.write_all(&[1]).step("start the first process")?;
-    // `opener` stays open: the child checks it to learn that we are alive.
+    (&to_child).write_all(&frame::prefixed(&plan)).step("hand over the plan")?;
+    if let Some(stand_in) = plan.stand_in {
+        // A stand-in could not reach the sources, so they are opened out here.
+        let mut idmaps = ids::Idmaps::new(pid, plan.inside, stand_in)?;
+        for source in sources::of(&plan) {
+            pass::send(&to_child, source.open(Some(&mut idmaps))?).step("hand over a mount")?;
+        }
+    }
+    // `to_child` stays open: by it the child knows that we are alive.
     monitor.run(control).step("monitor the sandbox")?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Turns the new process into a confined first process. The order matters throughout.
-fn enter(plan: &Plan, sources: Option<Sources>, mut gate: PipeReader) -> Result<()> {
-    // Work that needs no ids is done while the monitor maps them.
+fn enter(mut monitor: UnixStream) -> Result<Plan> {
     root::unshare_propagation()?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
     let socket =
@@ -109,32 +110,38 @@ fn enter(plan: &Plan, sources: Option<Sources>, mut gate: PipeReader) -> Result<
     sys::loopback_up(socket.as_fd()).step("bring up loopback")?;
     drop(socket);
 
-    gate.read_exact(&mut [0]).step("hear from the monitor")?;
+    // The plan comes once the ids are mapped.
+    let plan: Plan = frame::read(&mut monitor, MAX_CONTROL).step("hear from the monitor")?;
     ids::assume(plan.inside)?;
-    // A change of ids clears the death signal, so it is set after. Had the monitor died before
-    // that, its end of the gate would be closed.
+    // A change of ids clears the death signal, so it is set after.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("set the death signal")?;
-    still_open(gate).step("find the monitor")?;
 
-    let sources = match sources {
-        Some(sources) => sources,
-        None => Sources::open(plan, Stage::Other)?.restrict(None)?,
-    };
-    root::build(plan, sources)?;
+    if plan.stand_in.is_some() {
+        root::build(&plan, &mut || pass::receive(&monitor))?;
+    } else {
+        // All are opened first, because building hides a part of the host's tree.
+        let trees: Vec<_> =
+            sources::of(&plan).map(|source| source.open(None)).collect::<Result<_>>()?;
+        let mut trees = trees.into_iter();
+        root::build(&plan, &mut || trees.next().ok_or(io::ErrorKind::NotFound.into()))?;
+    }
+    // It may have died before the death signal was set.
+    still_open(monitor).step("find the monitor")?;
 
     rustix::process::setsid().step("leave the terminal's session")?;
     confine::drop_privileges()?;
-    confine::restrict_files(plan)?;
+    confine::restrict_files(&plan)?;
     sys::install_seccomp(&seccomp::filter()).step("install the seccomp filter")?;
     sys::close_strays().step("close descriptors")?;
     // The control socket goes last, so that every failure above could be reported on it.
-    silence(&[rustix::stdio::dup2_stderr]).step("close the control socket")
+    silence(&[rustix::stdio::dup2_stderr]).step("close the control socket")?;
+    Ok(plan)
 }
 
-fn still_open(mut gate: PipeReader) -> io::Result<()> {
-    rustix::io::ioctl_fionbio(&gate, true)?;
-    match gate.read(&mut [0]) {
+fn still_open(mut socket: UnixStream) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    match socket.read(&mut [0]) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
         _ => Err(io::ErrorKind::BrokenPipe.into()),
     }
@@ -146,20 +153,4 @@ fn silence(redirects: &[fn(File) -> rustix::io::Result<()>]) -> io::Result<()> {
         redirect(File::options().read(true).write(true).open("/dev/null")?)?;
     }
     Ok(())
-}
-
-fn receive_lock(control: &File) -> io::Result<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(
-        control,
-        &mut [IoSliceMut::new(&mut [0])],
-        &mut ancillary,
-        RecvFlags::CMSG_CLOEXEC,
-    )?;
-    let lock = ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-        _ => None,
-    });
-    lock.ok_or_else(|| io::Error::other("no descriptor came"))
 }

@@ -16,12 +16,16 @@ use rustix::process::{
 /// Dropping it kills the sandbox, waits until it is dead, and only then lets the lock go.
 pub struct Monitor {
     first: Pid,
-    _lock: OwnedFd,
+    lock: Option<OwnedFd>,
 }
 
 impl Monitor {
-    pub fn new(first: Pid, lock: OwnedFd) -> Monitor {
-        Monitor { first, _lock: lock }
+    pub fn new(first: Pid) -> Monitor {
+        Monitor { first, lock: None }
+    }
+
+    pub fn hold(&mut self, lock: OwnedFd) {
+        self.lock = Some(lock);
     }
 
     /// Follows orders until the host or the sandbox is gone.

@@ -14,12 +14,12 @@ use rustix::mount::{
     UnmountFlags,
 };
 
-use super::sources::{READ_ONLY, Source, Sources, clone_tree};
+use super::sources::{READ_ONLY, clone_tree};
 use super::{Result, Step};
 use crate::sys;
 
-/// Where the parts are laid out. Any directory would do: every source is open by then, and the
-/// mount is private to this namespace and leaves with the old root.
+/// Where the parts are laid out. Any directory would do: no source is looked up through it, and
+/// the mount is private to this namespace and leaves with the old root.
 const BENCH: &str = "/tmp";
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const PLAIN_ATTRIBUTES: MountAttrFlags =
@@ -32,21 +32,26 @@ pub fn unshare_propagation() -> Result<()> {
         .during(Stage::Namespaces, "use the new mount namespace")
 }
 
-pub fn build(plan: &Plan, sources: Sources) -> Result<()> {
+/// Yields the trees of `sources::of`, in order.
+type NextSource<'a> = &'a mut dyn FnMut() -> io::Result<OwnedFd>;
+
+pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
     // The user's umask is for the agent's files, and is put back for them.
     let umask = rustix::process::umask(Mode::empty());
     rustix::mount::mount("tmpfs", BENCH, "tmpfs", PLAIN, None).step("mount a tmpfs")?;
     std::env::set_current_dir(BENCH).step("enter the tmpfs")?;
-    place(&sources.dir.tree, "dir").step("attach the working copy")?;
-    let workspace = match &sources.lower {
+    next_source().and_then(|dir| place(&dir, "dir")).step("attach the working copy")?;
+    let workspace = match plan.lower {
         None => "dir/workspace",
-        Some(lower) => overlay(lower).during(Stage::Overlay, "mount an overlay on the project")?,
+        Some(_) => next_source()
+            .and_then(overlay)
+            .during(Stage::Overlay, "mount an overlay on the project")?,
     };
 
-    let mut root = Root::new(workspace, sources.mounts).step("make the root")?;
+    let mut root = Root::new(workspace).step("make the root")?;
     for mount in &plan.mounts {
         let stage = if mount.what == What::Proc { Stage::Proc } else { Stage::Other };
-        root.apply(mount).during(stage, format_args!("set up {mount}"))?;
+        root.apply(mount, next_source).during(stage, format_args!("set up {mount}"))?;
     }
 
     rustix::process::fchdir(&root.top).step("enter the root")?;
@@ -66,8 +71,8 @@ fn place(tree: &OwnedFd, name: &str) -> io::Result<()> {
     Ok(rustix::mount::move_mount(tree, "", CWD, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
-fn overlay(lower: &Source) -> io::Result<&'static str> {
-    place(&lower.tree, "lower")?;
+fn overlay(lower: OwnedFd) -> io::Result<&'static str> {
+    place(&lower, "lower")?;
     fs::create_dir("merged")?;
     // Volatile, or unmounting would wait for every dirty page on the disk.
     let options = c"lowerdir=lower,upperdir=dir/workspace,workdir=dir/work,userxattr,volatile";
@@ -103,26 +108,24 @@ struct Root {
     top: OwnedFd,
     /// The workspace's place on the bench.
     workspace: &'static str,
-    sources: std::vec::IntoIter<Source>,
     /// The devices of our own tmpfs mounts: the only places where anything may be created.
     ours: Vec<u64>,
     covers: usize,
 }
 
 impl Root {
-    fn new(workspace: &'static str, sources: Vec<Source>) -> io::Result<Root> {
+    fn new(workspace: &'static str) -> io::Result<Root> {
         let top = create("tmpfs", &[("mode", "755")], PLAIN_ATTRIBUTES)?;
         place(&top, "root")?;
         let ours = vec![fstat(&top)?.st_dev];
-        Ok(Root { top, workspace, sources: sources.into_iter(), ours, covers: 0 })
+        Ok(Root { top, workspace, ours, covers: 0 })
     }
 
-    fn apply(&mut self, Mount { target, what }: &Mount) -> io::Result<()> {
+    fn apply(&mut self, Mount { target, what }: &Mount, next_source: NextSource) -> io::Result<()> {
         let target = Path::new(target);
         match what {
             What::ReadOnly(_) | What::Shared(_) | What::Device(_) => {
-                let source = self.sources.next().ok_or(io::ErrorKind::NotFound)?;
-                self.mount(&source.tree, target)
+                self.mount(&next_source()?, target)
             }
             What::Workspace => self.mount(&clone_tree(CWD, self.workspace)?, target),
             What::WorkspaceAlias => match self.point(target, true) {

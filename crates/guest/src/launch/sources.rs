@@ -1,6 +1,6 @@
 //! The host's files that a plan names, as mounts that are not yet attached anywhere.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -18,19 +18,24 @@ pub const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
 /// A read-only mount keeps a device's mode and times from changing, and still passes its data.
 const DEVICE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY;
 
-pub struct Source {
-    pub tree: OwnedFd,
-    path: OsString,
+pub struct Source<'a> {
+    path: &'a OsStr,
     flags: u64,
     /// Whether a stand-in takes the place of its owner.
     lent: bool,
 }
 
-pub struct Sources {
-    pub dir: Source,
-    pub lower: Option<Source>,
-    /// One for each of the plan's mounts that names a host path, in the plan's order.
-    pub mounts: Vec<Source>,
+/// In the order in which the root is built: `dir`, any `lower`, then the mounts.
+pub fn of(plan: &Plan) -> impl Iterator<Item = Source<'_>> {
+    let dir = Source { path: &plan.dir, flags: WRITABLE, lent: true };
+    let lower = plan.lower.as_ref().map(|path| Source { path, flags: READ_ONLY, lent: true });
+    let mounts = plan.mounts.iter().filter_map(|mount| match &mount.what {
+        What::ReadOnly(path) => Some(Source { path, flags: READ_ONLY, lent: false }),
+        What::Shared(path) => Some(Source { path, flags: READ_ONLY, lent: true }),
+        What::Device(path) => Some(Source { path, flags: DEVICE, lent: false }),
+        _ => None,
+    });
+    [dir].into_iter().chain(lower).chain(mounts)
 }
 
 /// A detached copy of the mounts at `path`.
@@ -42,48 +47,25 @@ pub fn clone_tree(at: impl AsFd, path: impl AsRef<OsStr>) -> io::Result<OwnedFd>
     Ok(open_tree(at, path.as_ref(), flags)?)
 }
 
-impl Sources {
-    /// `refused` is the stage to blame if we lack the privilege.
-    pub fn open(plan: &Plan, refused: Stage) -> Result<Sources> {
-        let open = |path: &OsString, flags, lent| {
-            let tree = clone_tree(CWD, path);
-            let denied =
-                tree.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM));
-            let stage = if denied { refused } else { Stage::Other };
-            let tree = tree.during(stage, format_args!("open {}", path.display()))?;
-            Ok(Source { tree, path: path.clone(), flags, lent })
-        };
-        let mounts = plan.mounts.iter().filter_map(|mount| match &mount.what {
-            What::ReadOnly(path) => Some(open(path, READ_ONLY, false)),
-            What::Shared(path) => Some(open(path, READ_ONLY, true)),
-            What::Device(path) => Some(open(path, DEVICE, false)),
-            _ => None,
-        });
-        Ok(Sources {
-            dir: open(&plan.dir, WRITABLE, true)?,
-            lower: plan.lower.as_ref().map(|lower| open(lower, READ_ONLY, true)).transpose()?,
-            mounts: mounts.collect::<Result<_>>()?,
-        })
-    }
-
-    /// Applies each source's flags, and with `idmaps`, lends a stand-in those meant for it.
-    pub fn restrict(self, mut idmaps: Option<&mut Idmaps>) -> Result<Sources> {
-        for Source { tree, path, flags, lent } in
-            [&self.dir].into_iter().chain(&self.lower).chain(&self.mounts)
-        {
-            let path = path.display();
-            match idmaps.as_mut().filter(|_| *lent) {
-                None => sys::restrict_tree(tree.as_fd(), *flags, None)
-                    .step(format_args!("restrict {path}"))?,
-                Some(idmaps) => {
-                    let stat = rustix::fs::fstat(tree).step(format_args!("examine {path}"))?;
-                    idmaps
-                        .for_owner(Ids { uid: stat.st_uid, gid: stat.st_gid })
-                        .and_then(|idmap| sys::restrict_tree(tree.as_fd(), *flags, Some(idmap)))
-                        .during(Stage::StandIn, format_args!("make an idmapped mount of {path}"))?;
-                }
+impl Source<'_> {
+    /// With `idmaps`, a source that is lent is mapped to the stand-in.
+    pub fn open(&self, idmaps: Option<&mut Idmaps>) -> Result<OwnedFd> {
+        let path = self.path.display();
+        let tree = clone_tree(CWD, self.path);
+        let denied = tree.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM));
+        let stage = if denied && idmaps.is_some() { Stage::StandIn } else { Stage::Other };
+        let tree = tree.during(stage, format_args!("open {path}"))?;
+        match idmaps.filter(|_| self.lent) {
+            None => sys::restrict_tree(tree.as_fd(), self.flags, None)
+                .step(format_args!("restrict {path}"))?,
+            Some(idmaps) => {
+                let stat = rustix::fs::fstat(&tree).step(format_args!("examine {path}"))?;
+                idmaps
+                    .for_owner(Ids { uid: stat.st_uid, gid: stat.st_gid })
+                    .and_then(|idmap| sys::restrict_tree(tree.as_fd(), self.flags, Some(idmap)))
+                    .during(Stage::StandIn, format_args!("make an idmapped mount of {path}"))?;
             }
         }
-        Ok(self)
+        Ok(tree)
     }
 }

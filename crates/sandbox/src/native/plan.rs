@@ -32,13 +32,16 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
         (real(&spec.mounts.dir)?, spec.mounts.lower.as_deref().map(real).transpose()?);
     let (inside, stand_in) = host::identity(lower.as_deref())?;
     let mut view = View {
-        home: host.path("HOME").filter(|home| is_free(home)).unwrap_or(SPARE_HOME.into()),
+        home: SPARE_HOME.into(),
         alias: None,
         private: spec.private.iter().filter_map(|path| path.canonicalize().ok()).collect(),
         mounts: Vec::new(),
     };
 
     system::add(&mut view);
+    if let Some(home) = host.path("HOME").filter(|home| view.can_be_home(home)) {
+        view.home = home;
+    }
     view.add(view.home.clone(), What::Scratch { mode: 0o700 });
     view.add(Area::Workspace.mount_point(), What::Workspace);
     view.add(Area::Session.mount_point(), What::Session);
@@ -112,6 +115,18 @@ impl View {
 
     pub fn is_private(&self, path: &Path) -> bool {
         self.private.iter().any(|private| path.starts_with(private))
+    }
+
+    /// Shows a host file or directory at its own path, in place of any parts of it shown so far.
+    pub fn show(&mut self, path: &Path) {
+        self.mounts.retain(|mount| !Path::new(&mount.target).starts_with(path));
+        self.add(path, What::ReadOnly(path.into()));
+    }
+
+    /// Service accounts have homes such as `/`, `/bin` and `/usr/nonexistent`.
+    fn can_be_home(&self, path: &Path) -> bool {
+        let mountable = !self.shows(path) || path.canonicalize().is_ok_and(|real| real == path);
+        is_free(path) && !self.has_mount_in(path) && mountable
     }
 
     /// `origins` are the host directories whose files the workspace shows.

@@ -134,7 +134,7 @@ pub fn add(view: &mut View, host: &Host) -> Vec<(OsString, OsString)> {
             managed.push(root);
         }
     }
-    for entry in host.search_path() {
+    for entry in host.search_path().filter(|entry| !on_windows_drive(entry)) {
         tools.show_search_dir(&entry, &managed);
     }
     // Version managers look here for the version to use.
@@ -158,7 +158,7 @@ impl Tools<'_> {
             return;
         }
         if !self.view.shows(&real) {
-            self.view.add(&real, What::ReadOnly(real.clone().into()));
+            self.view.show(&real);
         }
         if !self.view.shows(path) && !self.view.has_mount_in(path) {
             self.view.add(path, What::Symlink(real.into()));
@@ -256,4 +256,12 @@ fn expand(root: &Path, pattern: &str) -> Vec<PathBuf> {
             .collect(),
         name => dirs.iter().map(|dir| dir.join(name)).collect(),
     })
+}
+
+/// WSL puts dozens of Windows directories in `PATH`. Their programs cannot run in a sandbox.
+fn on_windows_drive(path: &Path) -> bool {
+    path.strip_prefix("/mnt")
+        .ok()
+        .and_then(|rest| rest.iter().next())
+        .is_some_and(|drive| drive.len() == 1)
 }

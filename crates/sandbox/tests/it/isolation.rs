@@ -270,3 +270,26 @@ async fn a_project_in_an_awkward_place_still_gets_a_sandbox() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_unusable_home_is_replaced() {
+    for home in ["", "/", "/bin", "/usr/nonexistent", "/workspace/home", "relative"] {
+        let mut fixture = Fixture::new();
+        fixture.set("HOME", home);
+        assert_eq!(ok(&fixture.launch().await, "touch ~/file; echo ~").await, "/home/agent\n");
+    }
+}
+
+/// The guest's own executable is the one file outside its root that a path still leads to.
+#[tokio::test]
+async fn landlock_stops_what_the_mounts_do_not() {
+    let fixture = Fixture::new();
+    let sandbox = fixture.launch().await;
+    let read = async |path: &str| {
+        let call = FileCall::Read(ReadInput { file_path: path.into(), ..Default::default() });
+        format!("{:?}", sandbox.guest().file(call, "/").await.unwrap()).to_lowercase()
+    };
+    assert!(!read("/usr/bin/env").await.contains("denied"));
+    let refusal = read("/proc/self/exe").await;
+    assert!(refusal.contains("denied"), "{refusal}");
+}
