@@ -11,13 +11,14 @@ use crate::secret::{DEFAULT_PORT, Held};
 const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0";
 
 /// No two TLS stacks read the same one.
-const CA_VARIABLES: [&str; 14] = [
+const CA_VARIABLES: [&str; 15] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
     "NODE_EXTRA_CA_CERTS",
+    "npm_config_cafile", // a `cafile` in an npmrc would replace what Node trusts
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",

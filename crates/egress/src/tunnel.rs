@@ -49,7 +49,7 @@ impl Tunnel {
         }
 
         if is_tls(client.peeked()) {
-            if self.check_hello(&mut client).await.is_err() {
+            if check_hello(&self.route, &mut client).await.is_err() {
                 client.write_all(&ACCESS_DENIED).await?;
                 return client.shutdown().await;
             }
@@ -72,23 +72,23 @@ impl Tunnel {
         let origin = Origin::new(self.route, tls, Some((self.server, self.dialled)));
         Conversation::pinned(origin).run(client).await;
     }
+}
 
-    /// One address often serves many names, and the handshake chooses among them.
-    async fn check_hello(&self, client: &mut Stream) -> Result<(), Refusal> {
-        let route = &self.route;
-        match within(HANDSHAKE_TIMEOUT, server_name(client)).await {
-            Ok(Some(name)) => route.check_claim("the TLS handshake", name.as_bytes()),
-            Ok(None) => Ok(()),
-            Err(error) => {
-                let reason = format!("its TLS handshake cannot be read: {error}");
-                Err(route.access.refuse(Refusal::new(RefusalKind::Malformed, &route.to, reason)))
-            }
+/// One address often serves many names, and the handshake chooses among them.
+async fn check_hello(route: &Route, client: &mut Stream) -> Result<(), Refusal> {
+    match within(HANDSHAKE_TIMEOUT, server_name(client)).await {
+        Ok(Some(name)) => route.check_claim("the TLS handshake", name.as_bytes()),
+        Ok(None) => Ok(()),
+        Err(error) => {
+            let reason = format!("its TLS handshake cannot be read: {error}");
+            Err(route.access.refuse(Refusal::new(RefusalKind::Malformed, &route.to, reason)))
         }
     }
 }
 
+/// Any kind of record, so that one sent ahead of the ClientHello does not hide it.
 fn is_tls(first: &[u8]) -> bool {
-    matches!(first, [22] | [22, 3, ..])
+    matches!(first, [20..=23] | [20..=23, 3, ..])
 }
 
 /// Whether this starts like `METHOD /path` or `METHOD http://…`.
