@@ -1,0 +1,271 @@
+//! A copy of a checkpoint, with the ignored files that go with it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use outboard_core::blob::BlobRead;
+use outboard_core::{Hash, SessionId};
+use outboard_files::scan::Root;
+use outboard_wire::scan::{Area, Kind};
+
+use super::fill::{Supply, fill, settle};
+use super::ignored::{self, Ignored};
+use super::layer::Layer;
+use super::saved::{Records, Saved};
+use super::slot::Slot;
+use super::survey::{Notes, Survey, share};
+use super::working::{Brought, WorkingCopy};
+use super::{Copies, Progress, disk, sync};
+use crate::scan::manifest::{Dir, Entry, Item, Manifest};
+use crate::scan::path::{self, GITIGNORE, WORKSPACE};
+use crate::scan::rules::{MAX_RULES_BYTES, Patterns, RepoRules, Scopes, Verdict};
+use crate::scan::scanner::Scanner;
+use crate::tree::{self, Tree};
+use crate::{Error, Result};
+
+/// A session's saved ignored files, pinned.
+struct Kept {
+    saved: Saved,
+    lower: Option<Layer>,
+    files: Option<(Layer, Root)>,
+}
+
+impl Copies {
+    /// Makes a private copy of the checkpoint `tree`. `root` may be gone. Of `saved_by`, the first
+    /// session that has saved ignored files gives them; without one they are the user's.
+    pub fn restore(
+        &self,
+        root: &Path,
+        tree: &Hash,
+        saved_by: &[SessionId],
+        blobs: &dyn BlobRead,
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Result<WorkingCopy> {
+        let project = self.project_dir(root);
+        let slot = Slot::take(&project.join("slots"), Some(tree))?;
+        let held = slot.open()?;
+        let mut wanted = unfold(tree, &held, blobs)?;
+        let global = self.home.config();
+        let rules = self.rules(root, &global);
+        let layered = self.layered && disk::can_be_upper(&project);
+        let records = Records::new(&project);
+
+        let mut survey =
+            root.is_dir().then(|| Survey::of(root, self, &rules, &global)).transpose()?;
+        let mut lines = Vec::new();
+        let mut kept =
+            saved_by.iter().find_map(|session| records.get(*session)).and_then(|saved| {
+                let by_agent = saved.boot.is_none();
+                let kept = Kept::pin(saved, &records);
+                lines.extend((by_agent && kept.is_none()).then(|| LOST.to_owned()));
+                kept
+            });
+        if survey.is_none() {
+            lines.push(format!(
+                "{root:?} is not on this machine, so its git history and its ignored files are not \
+                 in the sandbox."
+            ));
+        }
+
+        // Only what this checkpoint ignores comes back: the rest would look like the agent's work.
+        let mut open_repo = |top: &[u8]| excludes(&wanted, top, blobs).map(Some);
+        let mut judge = Judge { scopes: Scopes::new(&rules, &mut open_repo), tree: &wanted };
+        let own = kept.as_ref().map(|kept| kept.saved.own.clone()).unwrap_or_default();
+        let mut beside = Vec::new();
+        let mut lower = None;
+        if let Some(survey) = &mut survey {
+            let mut found = std::mem::take(&mut survey.ignored);
+            found.retain(|it| !own.contains(&it.path));
+            found.retain(|it| !(kept.is_some() && layered && it.fits_a_layer()));
+            survey.ignored = judge.select(found, &survey.root)?;
+            beside = survey.take_ignored(&rules, self.options.ignored_limit);
+            let below: Vec<_> = beside.extract_if(.., |it| layered && it.fits_a_layer()).collect();
+            if !below.is_empty() {
+                let (layer, warnings) = records.layers.snapshot(&survey.root, below, progress)?;
+                survey.notes.warnings.extend(warnings);
+                lower = Some(layer);
+            }
+        }
+        if let Some(kept) = &mut kept {
+            beside.extend(kept.own_files(&mut judge)?);
+            lower = kept.lower.take().map(|it| judge.narrow(it, &records)).transpose()?;
+        }
+        let has_ignored = lower.is_some() || !beside.is_empty();
+        beside.into_iter().for_each(|it| it.graft(&mut wanted));
+
+        // Ignored files may have been built from other sources than these. A file that differs
+        // from those is written again, and its new time makes build tools notice.
+        let sources = match kept.as_ref().map(|kept| kept.saved.tree) {
+            Some(saved) if saved != *tree && has_ignored => {
+                Some(unfold(&saved, &held, blobs).unwrap_or_default())
+            }
+            _ => None,
+        };
+        let was_source = |dir: &[u8], held: &Entry| {
+            let find = |manifest| Manifest::entry(manifest, &path::join(dir, &held.name));
+            match (&sources, &survey) {
+                _ if !has_ignored => true,
+                (Some(sources), _) => find(sources).is_some_and(|it| it.item == held.item),
+                (None, Some(user)) if kept.is_none() => {
+                    find(&user.manifest).is_some_and(|it| held.is_copy_of(&it.stat))
+                }
+                (None, _) => true,
+            }
+        };
+        sync::prune(&slot.disk, &held, &mut wanted, |dir, held, wanted| match wanted.item {
+            Item::Ignored => held.is_copy_of(&wanted.stat),
+            _ => held.says_the_same(wanted) && was_source(dir, held),
+        })?;
+        sync::make_dirs(&slot.disk, &mut wanted)?;
+        let saved_files = kept.as_ref().and_then(|kept| Some(&kept.files.as_ref()?.1));
+        let users_files = survey.as_ref().map(|survey| &survey.root);
+        let originals = &|path: &[u8]| match path::ancestors(path).any(|it| own.contains(it)) {
+            true => saved_files,
+            false => users_files,
+        };
+        let supply =
+            Supply { originals, stored: Some(blobs), store: None, earlier: None, progress };
+        let filled = fill(&slot.disk, &mut wanted, &supply)?;
+        sync::finish_dirs(&slot.disk, &held, &mut wanted)?;
+        if filled.is_worth_describing() {
+            slot.describe(&wanted)?;
+        }
+        settle();
+
+        let (repos, mut notes): (_, Notes) =
+            survey.map(|survey| (survey.repos, survey.notes)).unwrap_or_default();
+        notes.lines.extend(lines);
+        notes.warnings.extend(filled.warnings);
+        let by_agent = kept.is_some_and(|kept| kept.saved.boot.is_none());
+        let objects = repos.iter().flat_map(|found| found.repo.object_dirs()).collect();
+        Ok(WorkingCopy {
+            brought: Brought { own, by_agent, ..Brought::new(&wanted, lower, layered) },
+            scanner: Scanner::new(wanted, rules),
+            shared: share(objects, self)?,
+            notes: notes.finish(),
+            tree: *tree,
+            records,
+            slot,
+        })
+    }
+}
+
+const LOST: &str = "What this session had built or installed among ignored files is no longer \
+                    kept. They are as in the user's directory again.";
+
+impl Kept {
+    fn pin(saved: Saved, records: &Records) -> Option<Kept> {
+        let pin = |name: &Option<String>| match name {
+            Some(name) => records.layers.pin(name).map(Some),
+            None => Some(None),
+        };
+        let (lower, files) = (pin(&saved.lower)?, pin(&saved.files)?);
+        let files = files.and_then(|layer| Root::open(&layer.files()).ok().map(|it| (layer, it)));
+        Some(Kept { saved, lower, files })
+    }
+
+    fn own_files(&self, judge: &mut Judge) -> Result<Vec<Ignored>> {
+        let Some((_, root)) = &self.files else { return Ok(Vec::new()) };
+        let mut found = judge.select(existing(root, &self.saved.own), root)?;
+        ignored::explore(root, &mut found, u64::MAX, |_, _| false);
+        Ok(found)
+    }
+}
+
+fn existing<'a>(root: &Root, paths: impl IntoIterator<Item = &'a Vec<u8>>) -> Vec<Ignored> {
+    let found = paths.into_iter().filter_map(|path| {
+        let stat = root.stat(path::in_area(path)).ok().filter(|stat| stat.kind != Kind::Other)?;
+        let entry = Entry::listed(path::split(path).1.to_vec(), stat, Item::Ignored, i64::MAX);
+        Some(Ignored::new(path.clone(), entry))
+    });
+    found.collect()
+}
+
+/// Decides which ignored files can lie beside a checkpoint.
+struct Judge<'a> {
+    scopes: Scopes<'a>,
+    tree: &'a Manifest,
+}
+
+impl Judge<'_> {
+    fn select(&mut self, found: Vec<Ignored>, root: &Root) -> Result<Vec<Ignored>> {
+        let (tree, mut selected) = (self.tree, Vec::new());
+        for it in found {
+            let parent = path::split(&it.path).0;
+            if tree.tree_dir(parent).is_none() || tree.entry(&it.path).is_some() {
+                continue;
+            }
+            let scope = self.scopes.of(parent, &|path| tree.tree_dir(path))?;
+            let verdict = scope.verdict(self.scopes.rules, &it.path, it.is_dir());
+            if matches!(verdict, Verdict::Ignored | Verdict::Hidden)
+                || it.is_dir() && ignored::ignores_itself(root, &it.path)
+            {
+                selected.push(it);
+            }
+        }
+        Ok(selected)
+    }
+
+    /// `layer`, or one without the directories that this checkpoint has or does not ignore.
+    fn narrow(&mut self, layer: Layer, records: &Records) -> Result<Layer> {
+        let root = Root::open(&layer.files()).map_err(Error::io("open", layer.files()))?;
+        let all: BTreeSet<_> =
+            layer.top()?.iter().map(|it| path::join(WORKSPACE, &it.name)).collect();
+        let selected = self.select(existing(&root, &all), &root)?;
+        if selected.len() == all.len() {
+            return Ok(layer);
+        }
+        let narrow = records.layers.create()?;
+        selected.iter().try_for_each(|dir| narrow.merge(&dir.path, None, Some(&layer.disk)))?;
+        Ok(narrow)
+    }
+}
+
+/// The manifest of a checkpoint. Directories that `known` has are not loaded.
+fn unfold(checkpoint: &Hash, known: &Manifest, blobs: &dyn BlobRead) -> Result<Manifest> {
+    if known.tree() != Some(*checkpoint) {
+        tree::measure(blobs, checkpoint)?;
+    }
+    let mut manifest = Manifest::default();
+    let mut pending = Vec::new();
+    for area in Area::ALL {
+        let (name, tree) = (tree::area_name(area).as_bytes(), tree::area(blobs, checkpoint, area)?);
+        manifest.insert(b"", Entry::planned(name, Item::Dir(Some(tree)), 0o755));
+        pending.push((name.to_vec(), tree));
+    }
+    manifest.dirs.entry(Vec::new()).or_default().tree = Some(*checkpoint);
+    while let Some((path, tree)) = pending.pop() {
+        let mut dir = Dir { tree: Some(tree), ..Dir::default() };
+        if let Some(known) = known.tree_dir(&path).filter(|known| known.tree == Some(tree)) {
+            let entries =
+                known.entries.iter().filter(|it| it.in_tree() && it.item != Item::Dir(None));
+            dir.entries =
+                entries.map(|it| Entry::planned(&it.name, it.item.clone(), it.stat.mode)).collect();
+            dir.gitignore = known.gitignore.clone();
+        } else {
+            let nodes = Tree::load(blobs, &tree)?.entries.into_iter();
+            dir.entries = nodes.map(|(name, node)| Entry::from_node(&name, node)).collect();
+            dir.gitignore = read_rules(dir.get(GITIGNORE), blobs)?;
+        }
+        for entry in &dir.entries {
+            if let Item::Dir(Some(tree)) = entry.item {
+                pending.push((path::join(&path, &entry.name), tree));
+            }
+        }
+        manifest.dirs.insert(path, dir);
+    }
+    Ok(manifest)
+}
+
+fn excludes(tree: &Manifest, top: &[u8], blobs: &dyn BlobRead) -> Result<Arc<RepoRules>> {
+    let text = read_rules(tree.entry(&path::join(top, b".git/info/exclude")), blobs)?;
+    Ok(Arc::new(RepoRules { exclude: Patterns::parse(&text), ..RepoRules::default() }))
+}
+
+fn read_rules(file: Option<&Entry>, blobs: &dyn BlobRead) -> Result<Vec<u8>> {
+    match file.map(|entry| &entry.item) {
+        Some(Item::File(content)) if content.size <= MAX_RULES_BYTES => content.read(blobs),
+        _ => Ok(Vec::new()),
+    }
+}
