@@ -1,0 +1,44 @@
+//! `cargo xtask TASK`: what takes too long, or needs too much, for `cargo test`.
+
+mod shell;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use shell::{cargo, run};
+
+/// A name, what it does, and the task, which gets the remaining arguments.
+type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
+
+const TASKS: &[Task] = &[
+    ("bench", "[NAME…] measures the release build beside its peers", bench),
+    ("simulate", "[RUNS] runs the simulator, 100,000 times by default", simulate),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let Some((_, _, task)) =
+        TASKS.iter().find(|(name, ..)| arguments.first().is_some_and(|first| first == name))
+    else {
+        eprintln!("usage: cargo xtask TASK");
+        TASKS.iter().for_each(|(name, about, _)| eprintln!("  {name:<12} {about}"));
+        return ExitCode::from(2);
+    };
+    match task(&arguments[1..]) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn bench(names: &[String]) -> Result<()> {
+    run(cargo(&["bench", "-p", "outboard", "--bench", "peers", "--"]).args(names))
+}
+
+fn simulate(arguments: &[String]) -> Result<()> {
+    let runs: u64 = arguments.first().map_or(Ok(100_000), |runs| runs.parse())?;
+    let mut test = cargo(&["test", "--release", "-p", "outboard-runtime", "--test", "simulator"]);
+    run(test.args(["--", "--nocapture"]).env("OUTBOARD_SIM_SEEDS", format!("0..{runs}")))
+}
