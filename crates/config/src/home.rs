@@ -43,3 +43,7 @@ pub(crate) fn user_dir(env: Env) -> Option<PathBuf> {
 pub(crate) fn absolute(env: Env, variable: &str) -> Option<PathBuf> {
     env(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
+
+pub(crate) fn process_env(variable: &str) -> Option<String> {
+    std::env::var(variable).ok()
+}

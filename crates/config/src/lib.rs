@@ -1,12 +1,37 @@
 //! `outboard.yaml`: reading, layering and trust.
+//!
+//! A file becomes a tree of nodes that know their lines (`yaml`). One table (`keys`) says what each
+//! key means, how it may narrow, and how it appears in the JSON Schema. `load` lays the files over
+//! each other with that table.
 
+mod claude;
 mod error;
 mod home;
+mod init;
+mod keys;
+mod layer;
+mod load;
+mod registries;
 mod resolved;
+mod save;
+mod schema;
+mod settings;
+mod text;
+mod trust;
+mod units;
+mod volume;
+mod yaml;
 
 pub use error::Error;
 pub use home::{Env, Home};
+pub use init::{Initial, init};
+pub use load::{FILE_NAME, Loaded, load, load_with_env};
 pub use resolved::{
     Backend, Cache, Config, Flags, Limits, Price, ProxyConfig, SandboxConfig, SecretConfig,
     SecretSource, Volume,
 };
+pub use save::save_allowed_host;
+pub use schema::json_schema;
+pub use text::MAX_FILE_BYTES;
+pub use trust::{Trusted, trust};
+pub use units::{duration as parse_duration, size as parse_size};

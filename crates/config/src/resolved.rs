@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use outboard_policy::net::{HostPattern, NetworkPolicy};
+pub use outboard_policy::price::Price;
 use outboard_policy::rate::Rate;
 use outboard_policy::rules::Permissions;
 
@@ -60,6 +61,8 @@ pub struct SandboxConfig {
     pub network_throughput: Option<u64>,
     /// Points npm, pip and cargo at the user's registries, without credentials. `env` wins over it.
     pub registry_env: BTreeMap<String, String>,
+    /// A `config.toml` that points cargo at the user's mirror of crates.io, as no variable can.
+    pub cargo_config: Option<String>,
     pub seccomp_profile: Option<PathBuf>,
     /// The keys of [`Config::secrets`] that commands get: those that no profile names, and, in a
     /// profile, those that it names.
@@ -89,6 +92,7 @@ impl Default for SandboxConfig {
             network: NetworkPolicy::default(),
             network_throughput: None,
             registry_env: BTreeMap::new(),
+            cargo_config: None,
             seccomp_profile: None,
             secrets: BTreeSet::new(),
         }
@@ -160,15 +164,6 @@ pub struct Limits {
     pub tool_rates: BTreeMap<String, Rate>,
     /// Every rate whose pattern matches a host applies to it.
     pub host_rates: Vec<(HostPattern, Rate)>,
-}
-
-/// Millionths of a dollar for a million tokens.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Price {
-    pub input: u64,
-    pub output: u64,
-    pub cache_read: u64,
-    pub cache_write: u64,
 }
 
 /// How Outboard's own proxy reaches the outside.

@@ -59,6 +59,8 @@ pub struct Rules {
     places: Places,
     deny: RuleSet,
     ask: RuleSet,
+    /// The ask rules that stand in for allow rules where the default is deny.
+    approvable: RuleSet,
     allow: RuleSet,
     profiles: Vec<(String, RuleSet)>,
     default: Default,
@@ -76,9 +78,15 @@ impl Rules {
             });
             profiles[index].1.add(rule, &places);
         }
+        let approvable =
+            if permissions.default == Default::Deny { &permissions.ask[..] } else { &[] };
         Rules {
             deny: RuleSet::restricting(&permissions.deny, &places),
-            ask: RuleSet::restricting(&permissions.ask, &places),
+            ask: RuleSet::restricting(
+                &[&permissions.ask[..], &permissions.ask_if_allowed].concat(),
+                &places,
+            ),
+            approvable: RuleSet::restricting(approvable, &places),
             allow,
             profiles,
             default: permissions.default,
@@ -92,17 +100,17 @@ impl Rules {
             let reason = format!("{what} is denied by the rule {rule}.");
             return Verdict::Deny { rule: rule.to_string(), reason };
         }
-        let unlisted = self.unlisted(&call);
-        // Before the ask rules: approving one command must not let an unlisted one run beside it.
+        let asked = call.restricted_by(&self.ask, false).map(|(rule, what)| {
+            (rule.to_string(), format!("{what} needs approval under the rule {rule}."))
+        });
+        let unlisted = self.unlisted(&call, asked.is_some());
+        // Ahead of asking: approving one command must not let an unlisted one run beside it.
         if let (Default::Deny, Some(what)) = (self.default, &unlisted) {
             let reason = format!("{what} matches no allow rule, and the default is deny.");
             return Verdict::Deny { rule: "default: deny".to_owned(), reason };
         }
         let profile = self.profiles.iter().find(|(_, set)| call.is_wholly_in(set));
         let profile = profile.map(|(name, _)| name.clone());
-        let asked = call.restricted_by(&self.ask, false).map(|(rule, what)| {
-            (rule.to_string(), format!("{what} needs approval under the rule {rule}."))
-        });
         let doubted = || {
             let (rule, why) = call.doubted_by(&self.deny).or_else(|| call.doubted_by(&self.ask))?;
             let reason = format!("This needs approval: {why}, so {rule} cannot be ruled out.");
@@ -156,14 +164,15 @@ impl Rules {
     }
 
     /// The first part of the call that is left to a default other than allow.
-    fn unlisted(&self, call: &Call) -> Option<String> {
-        if self.default == Default::Allow || BOOKKEEPING.contains(&call.tool()) {
+    fn unlisted(&self, call: &Call, will_ask: bool) -> Option<String> {
+        let sets = || [&self.allow].into_iter().chain(will_ask.then_some(&self.approvable));
+        if self.default == Default::Allow
+            || BOOKKEEPING.contains(&call.tool())
+            || sets().any(|set| call.is_named_by(set))
+        {
             return None;
         }
-        let listed = |part: &Part| call.grants(&self.allow, part) || call.grants(&self.ask, part);
-        if call.is_named_by(&self.allow) || call.is_named_by(&self.ask) {
-            return None;
-        }
+        let listed = |part: &Part| sets().any(|set| call.grants(set, part));
         call.parts().into_iter().find(|part| !listed(part)).map(|part| call.describe(&part))
     }
 }

@@ -126,6 +126,10 @@ pub enum Default {
 pub struct Permissions {
     pub deny: Vec<Rule>,
     pub ask: Vec<Rule>,
+    /// Ask rules from a source that may only narrow: unlike those of `ask`, they do not offer a
+    /// person a call that the default would deny.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ask_if_allowed: Vec<Rule>,
     pub allow: Vec<Rule>,
     /// Each rule with the name of the profile that its calls run under. Earlier entries win.
     pub profile: Vec<(Rule, String)>,

@@ -133,7 +133,8 @@ fn text_that_only_mentions_a_denied_command_is_allowed() {
         "find . -name '*.o' -exec rm {} \\;",
         "while read -r line; do echo \"$line\"; done < f",
         "bash build.sh",
-        "if [ \"$a\" == b ] || [ ! -d c -o \\( -n \"$d\" \\) ]; then echo == done ==; fi",
+        "if [ \"$a\" == b ] || [ ! -d c -o -n \"$d\" ]; then ok; fi",
+        "echo == a ==; echo === b ===",
         "[[ $a =~ ^(b|c)$ ]] && ((n += 1))",
         "echo a\\ b ${#x} $# a#b",
     ];

@@ -1,0 +1,260 @@
+//! From the files and flags to a [`Config`].
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use outboard_policy::net::{HostPattern, HostRule};
+use outboard_policy::rules;
+
+use crate::error::{Problem, nearest, shown};
+use crate::home::{Env, process_env};
+use crate::layer::{Context, Draft, Layer};
+use crate::registries::Registries;
+use crate::text::{self, Text};
+use crate::yaml::{self, Node};
+use crate::{Config, Error, Flags, Home, claude, keys, settings, trust};
+
+pub const FILE_NAME: &str = "outboard.yaml";
+const OTHER_NAME: &str = "outboard.yml";
+
+/// How many of an untrusted file's parts a warning names.
+const MAX_NAMED: usize = 100;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<String>,
+}
+
+/// A configuration file, parsed.
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub digest: blake3::Hash,
+    pub text: Text,
+    pub root: Node,
+}
+
+impl Source {
+    pub fn new(path: PathBuf, bytes: &[u8]) -> Result<Source, Error> {
+        let text = Text::decode(bytes);
+        let root = yaml::parse(&text).map_err(|problem| problem.in_file(&path))?;
+        Ok(Source { path, digest: blake3::hash(bytes), text, root })
+    }
+
+    pub fn find(dir: &Path) -> Result<Option<Source>, Error> {
+        let (path, other) = (dir.join(FILE_NAME), dir.join(OTHER_NAME));
+        match (text::read_bytes(&path)?, text::read_bytes(&other)?) {
+            (Some(bytes), None) => Source::new(path, &bytes).map(Some),
+            (None, Some(bytes)) => Source::new(other, &bytes).map(Some),
+            (None, None) => Ok(None),
+            (Some(_), Some(_)) => {
+                Err(Error::File { path, message: format!("{OTHER_NAME} is here too; keep one") })
+            }
+        }
+    }
+
+    pub fn is(&self, other: &Source) -> bool {
+        self.digest == other.digest
+            && self.path.canonicalize().ok() == other.path.canonicalize().ok()
+    }
+
+    pub fn lay_over<'a>(
+        &'a self,
+        draft: &'a mut Draft,
+        context: Context<'a>,
+        trusted: bool,
+    ) -> Result<Layer<'a>, Error> {
+        let mut layer = Layer::new(draft, context, &self.path, trusted);
+        layer.read(keys::ROOT, &self.root)?;
+        Ok(layer)
+    }
+}
+
+/// Flags override `--config`, which overrides the project's file, which overrides the user's.
+pub fn load(home: &Home, project_root: &Path, flags: &Flags) -> Result<Loaded, Error> {
+    load_with_env(home, project_root, flags, &process_env)
+}
+
+/// [`load`], with `env` in place of this process's environment.
+pub fn load_with_env(
+    home: &Home,
+    project_root: &Path,
+    flags: &Flags,
+    env: Env,
+) -> Result<Loaded, Error> {
+    let project_root =
+        &std::path::absolute(project_root).map_err(Error::io("find", project_root))?;
+    let context = Context { home, project_root, env };
+    let named = flags.config.as_deref().map(|path| {
+        let path = std::path::absolute(path).map_err(Error::io("find", path))?;
+        let bytes = text::read_stream(&path)?;
+        Source::new(path, &bytes)
+    });
+    let named = named.transpose()?;
+    let (mut draft, user) = start(context)?;
+    let mut warnings = Vec::new();
+    let is_new = |project: &Source| !user.iter().chain(&named).any(|other| project.is(other));
+    if let Some(project) = Source::find(project_root)?.filter(is_new) {
+        warnings.extend(lay_project(&project, &mut draft, context)?);
+    }
+    if let Some(named) = &named {
+        named.lay_over(&mut draft, context, true)?;
+    }
+    claude::add_rules(&mut draft, context)?;
+    let mut config = finish(draft, context)?;
+    apply_flags(&mut config, flags)?;
+    warnings.extend(unreachable_secrets(&config));
+    Ok(Loaded { config, warnings })
+}
+
+/// The defaults with the user's own file over them, and that file.
+pub(crate) fn start(context: Context) -> Result<(Draft, Option<Source>), Error> {
+    let either = |upper: &str| {
+        let set = |name: &str| (context.env)(name).filter(|value| !value.trim().is_empty());
+        set(upper).or_else(|| set(&upper.to_lowercase()))
+    };
+    let mut draft = Draft::default();
+    draft.config.proxy.upstream = either("HTTPS_PROXY");
+    let direct = either("NO_PROXY").unwrap_or_default();
+    let direct = direct.split([',', ' ']).filter(|host| !host.is_empty());
+    draft.config.proxy.no_upstream = direct.map(str::to_owned).collect();
+    let user = Source::find(&context.home.config_dir)?;
+    if let Some(user) = &user {
+        user.lay_over(&mut draft, context, true)?;
+    }
+    Ok((draft, user))
+}
+
+fn lay_project(
+    project: &Source,
+    draft: &mut Draft,
+    context: Context,
+) -> Result<Option<String>, Error> {
+    let state = match trust::examine(project, draft, context)? {
+        trust::Standing::Trusted(with_project) => {
+            *draft = *with_project;
+            return Ok(None);
+        }
+        trust::Standing::Changed => "or a file that it names has changed since it was trusted",
+        trust::Standing::Unknown => "is not trusted",
+    };
+    let mut parts = project.lay_over(draft, context, false)?.withheld;
+    if parts.len() > MAX_NAMED {
+        let more = parts.drain(MAX_NAMED..).count();
+        parts.push(format!("and {more} more"));
+    }
+    Ok((!parts.is_empty()).then(|| {
+        format!(
+            "{} {state}, so these have no effect: {}. Read it, then run `outboard trust`.",
+            project.path.display(),
+            parts.join(", ")
+        )
+    }))
+}
+
+pub(crate) fn finish(mut draft: Draft, context: Context) -> Result<Config, Error> {
+    let mut profiles: BTreeMap<String, Draft> = BTreeMap::new();
+    for (name, path, node) in &draft.profiles {
+        let profile = profiles.entry(name.clone()).or_insert_with(|| Draft {
+            config: Config { sandbox: draft.config.sandbox.clone(), ..Config::default() },
+            package_hosts: draft.package_hosts,
+            ..Draft::default()
+        });
+        Layer::new(profile, context, path, true).read(keys::PROFILE, node)?;
+        for item in node.get("secrets").map(Node::items).unwrap_or_default() {
+            let name = item.text().unwrap_or_default().trim();
+            check_defined("secret", name, &draft.config.secrets, item.line, path)?;
+        }
+    }
+    for (name, path, line) in &draft.profile_uses {
+        check_defined("profile", name, &profiles, *line, path)?;
+    }
+
+    let is_reserved =
+        |name: &&String| profiles.values().any(|p| p.config.sandbox.secrets.contains(*name));
+    let shared: BTreeSet<String> =
+        draft.config.secrets.keys().filter(|n| !is_reserved(n)).cloned().collect();
+    let wanted = draft.package_hosts || profiles.values().any(|profile| profile.package_hosts);
+    let registries = wanted.then(|| Registries::discover(context.env)).transpose()?;
+    for each in profiles.values_mut().chain([&mut draft]) {
+        each.config.sandbox.secrets.extend(shared.iter().cloned());
+        if let Some(registries) = registries.as_ref().filter(|_| each.package_hosts) {
+            registries.add_to(&mut each.config.sandbox);
+        }
+    }
+
+    let mut config = draft.config;
+    config.profiles = profiles.into_iter().map(|(name, p)| (name, p.config.sandbox)).collect();
+    let permissions = &mut config.permissions;
+    match draft.trusted_default {
+        rules::Default::Deny => permissions.ask_if_allowed = draft.untrusted_asks,
+        _ => permissions.ask.extend(draft.untrusted_asks),
+    }
+    for list in [&mut permissions.deny, &mut permissions.ask, &mut permissions.allow] {
+        let mut seen = HashSet::new();
+        list.retain(|rule| seen.insert(rule.clone()));
+    }
+    Ok(config)
+}
+
+fn check_defined<T>(
+    kind: &str,
+    name: &str,
+    defined: &BTreeMap<String, T>,
+    line: usize,
+    path: &Path,
+) -> Result<(), Error> {
+    if defined.contains_key(name) {
+        return Ok(());
+    }
+    let fix = match nearest(name, defined.keys().map(String::as_str)) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("define it under `{kind}s`"),
+    };
+    let message = format!("there is no {kind} {}; {fix}", shown(name));
+    Err(Problem { line, message }.in_file(path))
+}
+
+fn apply_flags(config: &mut Config, flags: &Flags) -> Result<(), Error> {
+    if let Some(model) = &flags.model {
+        config.model = Some(model.clone());
+    }
+    let backend = flags.sandbox.as_deref().map(settings::backend).transpose();
+    let backend = backend.map_err(|message| Error::Flag { flag: "--sandbox", message })?;
+    let hosts = flags.allow_hosts.iter().flat_map(|list| list.split(',')).map(str::parse);
+    let hosts = hosts.collect::<Result<Vec<HostRule>, _>>();
+    let hosts = hosts.map_err(|e| Error::Flag { flag: "--allow-host", message: e.to_string() })?;
+    for sandbox in config.profiles.values_mut().chain([&mut config.sandbox]) {
+        sandbox.backend = backend.unwrap_or(sandbox.backend);
+        for host in &hosts {
+            if !sandbox.network.allowed_hosts.contains(host) {
+                sandbox.network.allowed_hosts.push(host.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A secret does not open its hosts, which is easy to assume.
+fn unreachable_secrets(config: &Config) -> Vec<String> {
+    let overlap = |a: &HostPattern, b: &HostPattern| match b.endpoint() {
+        Some(to) if to.host.is_private() => a == b,
+        Some(to) => a.matches(&to),
+        None => a.covers(b) || b.covers(a) || a.endpoint().is_some_and(|to| b.matches(&to)),
+    };
+    let mut warnings = Vec::new();
+    for (name, secret) in &config.secrets {
+        let sandboxes = config.profiles.values().chain([&config.sandbox]);
+        let holders = sandboxes.filter(|sandbox| sandbox.secrets.contains(name));
+        let allowed = holders.flat_map(|sandbox| &sandbox.network.allowed_hosts);
+        for host in &secret.hosts {
+            if !allowed.clone().any(|rule| overlap(&rule.host, host)) {
+                warnings.push(format!(
+                    "The secret {name} is for {host}, which is not allowed. Add it to \
+                     network.allowed_hosts."
+                ));
+            }
+        }
+    }
+    warnings
+}
