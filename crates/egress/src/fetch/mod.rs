@@ -8,7 +8,7 @@ use std::time::Duration;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, HOST, LOCATION, USER_AGENT};
 use hyper::{Request, Response};
-use outboard_policy::net::{Endpoint, NetworkPolicy};
+use outboard_policy::net::{Endpoint, NetworkPolicy, Refusal};
 use tokio::time::{Instant, timeout};
 use url::{Position, Url};
 
@@ -47,7 +47,9 @@ impl Proxy {
                 Ok(Page { url: mask(&url), status, text: mask(&text), redirect })
             }
             Err(Failed(message)) => Err(Failed(mask(&message))),
-            Err(refused) => Err(refused),
+            Err(FetchError::Refused(refusal)) => {
+                Err(Refusal { reason: mask(&refusal.reason), ..refusal }.into())
+            }
         }
     }
 

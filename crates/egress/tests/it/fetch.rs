@@ -44,8 +44,19 @@ fn html_becomes_markdown() {
 #[test]
 fn deeply_nested_html_is_converted_or_given_as_it_is() {
     assert_eq!(text_of("text/html", "<div>".repeat(500) + "deep"), "deep");
-    let hostile = "<div>".repeat(500_000);
-    assert!(text_of("text/html", hostile.clone()) == hostile);
+    let long_and_deep = "<blockquote>".repeat(400) + "<pre>" + &"x\n".repeat(100_000);
+    for hostile in ["<div>".repeat(500_000), long_and_deep] {
+        assert!(text_of("text/html", hostile.clone()) == hostile);
+    }
+}
+
+#[test]
+fn tables_are_not_padded_and_layout_tables_keep_their_blocks() {
+    let table = "<table><caption>Sizes</caption><tr><th>a<tr><td>a <b>wide</b> cell<td>2</table>";
+    let markdown = "Sizes\n\n| a | |\n|---|---|\n| a **wide** cell | 2 |";
+    assert_eq!(text_of("text/html", table), markdown);
+    let layout = format!("<table><tr><td><h1>Title</h1><td>{table}</table>");
+    assert_eq!(text_of("text/html", layout), format!("# Title\n\n{markdown}"));
 }
 
 #[test]
