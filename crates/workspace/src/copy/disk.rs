@@ -1,9 +1,9 @@
 //! Changing a directory that a sandbox has written to. No symlink is followed, and no mode that
-//! the sandbox left behind is an obstacle. The sandbox is dead, so nothing moves meanwhile.
+//! the sandbox left behind is an obstacle.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -83,10 +83,12 @@ impl Disk {
     }
 
     pub fn set_dir_mode(&self, path: &[u8], mode: u16) -> Result<()> {
-        let (parent, name) = path::split(path);
-        let chmod = |dir| rustix::fs::chmodat(dir, name, to_mode(mode), AtFlags::empty());
-        // `chmod` follows symlinks, so first make sure that this is none.
-        self.dir(path).and(self.dir(parent)).and_then(chmod).map_err(self.error("change", path))
+        self.dir(path).and_then(|dir| chmod(&dir, mode)).map_err(self.error("change", path))
+    }
+
+    pub fn make_readable(&self, path: &[u8]) -> Result<()> {
+        let file = self.root.open_at(path, OFlags::PATH, Mode::empty());
+        file.and_then(|file| chmod(&file, 0o400)).map_err(self.error("change", path))
     }
 
     /// Gives the owner all rights to a directory. Returns its mode, if that had to change.
@@ -163,31 +165,45 @@ impl Disk {
     }
 }
 
-/// Holds two descriptors and no call frame for each level, so no depth is too great.
+/// Holds one descriptor and no call frame for each level, so no depth is too great. It is safe
+/// even while a dying sandbox moves things: each step back up is checked.
 fn remove_tree(parent: &OwnedFd, name: &[u8]) -> Result<(), Errno> {
+    let inode = |dir: &OwnedFd| rustix::fs::fstat(dir).map(|stat| stat.st_ino);
     let mut dir = rustix::fs::openat(parent, c".", READ_DIR, Mode::empty())?;
-    // For each level, the directories still to go. The last of each is the way down.
-    let mut levels = vec![vec![name.to_vec()]];
-    while let Some(level) = levels.last_mut() {
-        let Some(name) = level.last() else {
+    // For each level, its inode and the directories still to go, the last being the way down.
+    let mut levels = vec![(inode(&dir)?, vec![name.to_vec()])];
+    while let Some((_, names)) = levels.last_mut() {
+        let Some(name) = names.last().map(Vec::as_slice) else {
             levels.pop();
-            if !levels.is_empty() {
+            if let Some((above, _)) = levels.last() {
                 dir = rustix::fs::openat(&dir, c"..", READ_DIR, Mode::empty())?;
+                if inode(&dir)? != *above {
+                    return Err(Errno::BUSY);
+                }
             }
             continue;
         };
-        match rustix::fs::unlinkat(&dir, name.as_slice(), AtFlags::REMOVEDIR) {
-            Ok(()) => drop(level.pop()),
+        match rustix::fs::unlinkat(&dir, name, AtFlags::REMOVEDIR) {
+            Ok(()) => drop(names.pop()),
             Err(Errno::NOTEMPTY | Errno::EXIST) => {
-                rustix::fs::chmodat(&dir, name.as_slice(), Mode::RWXU, AtFlags::empty())?;
-                let flags = READ_DIR | OFlags::NOFOLLOW;
-                dir = rustix::fs::openat(&dir, name.as_slice(), flags, Mode::empty())?;
-                levels.push(remove_files(&dir)?);
+                let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                let below = rustix::fs::openat(&dir, name, flags, Mode::empty())?;
+                let stat = rustix::fs::fstat(&below)?;
+                if stat.st_mode & 0o700 != 0o700 {
+                    chmod(&below, 0o700)?;
+                }
+                dir = rustix::fs::openat(&below, c".", READ_DIR, Mode::empty())?;
+                levels.push((stat.st_ino, remove_files(&dir)?));
             }
             Err(errno) => return Err(errno),
         }
     }
     Ok(())
+}
+
+/// Changes the very file that an `O_PATH` descriptor holds. By name, it could be a symlink by now.
+fn chmod(file: &OwnedFd, mode: u16) -> Result<(), Errno> {
+    rustix::fs::chmod(format!("/proc/self/fd/{}", file.as_raw_fd()), to_mode(mode))
 }
 
 /// Returns the names that are left, which are directories'.

@@ -6,7 +6,6 @@ use std::io;
 use outboard_core::Hash;
 use outboard_core::blob::BlobWrite;
 use outboard_wire::scan::{Kind, Listing, Stat};
-use rustix::fs::{AtFlags, Mode};
 
 use super::disk::{self, Disk};
 use crate::content::Content;
@@ -124,9 +123,7 @@ impl Upper<'_> {
 
     fn read_upper(&self, path: &[u8], stat: Stat) -> Result<Node> {
         if stat.kind == Kind::File && stat.mode & 0o400 == 0 {
-            let (dir, name) = path::split(path);
-            let open_up = |dir| rustix::fs::chmodat(dir, name, Mode::RUSR, AtFlags::empty());
-            self.upper.dir(dir).and_then(open_up).map_err(self.upper.error("change", path))?;
+            self.upper.make_readable(path)?;
         }
         self.read(self.upper, path, stat)
     }
