@@ -16,22 +16,44 @@ pub struct Difference {
 
 pub fn first_difference(history: &[Event]) -> Option<Difference> {
     let mut state = State::default();
+    let mut under_way = next(&state);
     for event in history {
-        if let Err((recorded, now)) = compare(&state, event) {
+        if let Err((recorded, now)) = compare(&state, &under_way, event) {
             return Some(Difference { step: state.steps() + 1, recorded, now });
         }
         state.apply(event);
+        if !happens_meanwhile(&event.body) {
+            under_way = next(&state);
+        }
     }
     None
+}
+
+/// These are logged while the driver is already doing what the loop said before them.
+fn happens_meanwhile(body: &Body) -> bool {
+    matches!(
+        body,
+        Body::Sandbox(_)
+            | Body::Connected { .. }
+            | Body::Disconnected { .. }
+            | Body::ConnectionRefused { .. }
+            | Body::Notice { .. }
+            | Body::Saved { .. }
+            | Body::Withheld { .. }
+    )
 }
 
 /// What was recorded, and what would happen now.
 type Mismatch = (String, String);
 
-fn compare(state: &State, event: &Event) -> Result<(), Mismatch> {
+fn compare(state: &State, under_way: &Next, event: &Event) -> Result<(), Mismatch> {
     let expect = |recorded: &str, agrees: &dyn Fn(&Next) -> bool| {
         let now = next(state);
-        if agrees(&now) { Ok(()) } else { Err((recorded.to_owned(), describe(&now))) }
+        if agrees(under_way) || agrees(&now) {
+            Ok(())
+        } else {
+            Err((recorded.to_owned(), describe(&now)))
+        }
     };
     match &event.body {
         Body::Turn(_) => expect("the model was asked", &|now| *now == Next::Ask),

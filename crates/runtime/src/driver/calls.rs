@@ -1,0 +1,102 @@
+//! Running calls: through the gate, into the sandbox, and into the log with their checkpoint.
+
+use futures_util::future::join_all;
+use outboard_core::OpenCall;
+use outboard_core::conversation::CallResult;
+use outboard_core::event::{Body, Denial, DenialCode, Outcome};
+use outboard_core::tool::Tool;
+use tokio_util::sync::CancellationToken;
+
+use super::{Driver, Flow, GO_ON};
+use crate::ports::{Fault, Lost};
+use crate::{Permit, Result, gate};
+
+impl Driver {
+    /// A call whose sandbox dies stays open, so the loop brings it to the gate again.
+    pub(super) async fn run_calls(
+        &mut self,
+        calls: Vec<OpenCall>,
+        interrupt: &CancellationToken,
+    ) -> Result<Flow> {
+        let mut permits = gate::admit(&mut self.journal, calls).await?;
+        if let Some(permit) = permits.pop_if(|permit| permit.call().child.is_some()) {
+            return self.run_sub_agent(permit, interrupt).await;
+        }
+        let tools = || permits.iter().map(|permit| &permit.call().tool);
+        let may_write = !tools().all(Tool::only_reads);
+        if tools().any(Tool::needs_sandbox) {
+            self.seat.wake(&mut self.journal).await?;
+        }
+
+        let mut lost = None;
+        for (call, result) in self.perform(permits, interrupt).await? {
+            match result {
+                Ok(result) if may_write => self.finish_with_checkpoint(call, result).await?,
+                Ok(result) => self.journal.record(Body::Finished { call, result, spent: None }),
+                Err(cause) => lost = Some(cause),
+            }
+        }
+        if let Some(lost) = lost {
+            self.seat.bury(&mut self.journal, lost).await?;
+        }
+        Ok(GO_ON)
+    }
+
+    async fn perform(
+        &mut self,
+        permits: Vec<Permit>,
+        interrupt: &CancellationToken,
+    ) -> Result<Vec<(String, Result<CallResult, Lost>)>> {
+        let sandbox = self.seat.sandbox();
+        let running = permits.into_iter().map(|permit| async {
+            let call = permit.call();
+            let (id, runs_commands) = (call.id.clone(), call.tool.runs_commands());
+            let result = match &call.tool {
+                Tool::TodoWrite(todos) => Ok(CallResult::ok(todos.checklist())),
+                _ => sandbox.perform(permit, interrupt).await,
+            };
+            (id, runs_commands, result)
+        });
+        self.seat.connections().cross_border();
+        let ended = self.seat.attend(&mut self.journal, join_all(running)).await?;
+        let refused = self.seat.connections().cross_border();
+        let with_refusals =
+            |(id, runs_commands, result): (String, bool, Result<CallResult, Lost>)| {
+                let refused = if runs_commands { refused.as_slice() } else { &[] };
+                (
+                    id,
+                    result.map(|result| result.with_remarks(refused.iter().map(Denial::to_string))),
+                )
+            };
+        Ok(ended.into_iter().map(with_refusals).collect())
+    }
+
+    async fn finish_with_checkpoint(&mut self, call: String, result: CallResult) -> Result<()> {
+        let (result, tree) = match self.seat.checkpoint(&mut self.journal, false).await {
+            Ok((tree, warnings)) => (result.with_remarks(warnings), tree),
+            Err(Fault::Lost(lost)) => return self.seat.bury(&mut self.journal, lost).await,
+            Err(Fault::Failed(error)) => return Err(error),
+            Err(Fault::Refused(cause)) => {
+                let remark = format!("This call's file changes were undone, because {cause}");
+                self.seat.bury(&mut self.journal, Lost(cause)).await?;
+                (CallResult { is_error: true, cwd: None, ..result }.with_remarks([remark]), None)
+            }
+        };
+        self.journal.record_with(Body::Finished { call, result, spent: None }, tree);
+        Ok(())
+    }
+
+    /// Gives every call that an interrupt has overtaken its one result. A call that was cut short
+    /// earlier stays open: whether it may run again is the gate's to say, on resume.
+    pub(super) fn drop_open_calls(&mut self) -> Flow {
+        let state = self.journal.state();
+        if state.open_calls().all(|open| open.attempts == 0) {
+            let calls: Vec<String> = state.open_calls().map(|open| open.call.id.clone()).collect();
+            for call in calls {
+                let denial = Denial::new(DenialCode::Interrupted, "Not run: the user interrupted.");
+                self.journal.record(Body::Finished { call, result: denial.into(), spent: None });
+            }
+        }
+        Flow::Break(Outcome::Interrupted)
+    }
+}

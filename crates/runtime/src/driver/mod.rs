@@ -1,0 +1,122 @@
+//! The one driver: it does what the loop says, and appends what happened.
+
+mod ask;
+mod calls;
+mod compact;
+mod sub_agent;
+
+use std::sync::Arc;
+
+use outboard_core::event::{Body, Outcome};
+use outboard_core::{Hash, Next, next};
+use tokio_util::sync::CancellationToken;
+
+use crate::ports::Model;
+use crate::{Error, Journal, Result, Seat};
+
+pub struct Driver {
+    pub journal: Journal,
+    seat: Seat,
+    /// `exec` and replays have none.
+    model: Option<Arc<dyn Model>>,
+}
+
+/// Whether the loop goes on, or something outside it has stopped it.
+type Flow = std::ops::ControlFlow<Outcome>;
+const GO_ON: Flow = Flow::Continue(());
+
+impl Driver {
+    pub fn new(mut journal: Journal, mut seat: Seat, model: Option<Arc<dyn Model>>) -> Driver {
+        seat.catch_up(&mut journal, 0);
+        Driver { journal, seat, model }
+    }
+
+    /// Works until the loop stops. An error means that the log could not be written.
+    pub async fn run(&mut self, interrupt: &CancellationToken) -> Result<Outcome> {
+        let outcome = match self.advance(interrupt).await {
+            Ok(outcome) => outcome,
+            Err(error) => self.fail(error).await?,
+        };
+        self.record_stop(&outcome);
+        self.journal.flush().await?;
+        Ok(outcome)
+    }
+
+    /// Like [`run`](Self::run) and then [`close`](Self::close), in one commit, and with failures
+    /// returned as errors.
+    pub async fn run_and_close(&mut self, interrupt: &CancellationToken) -> Result<Outcome> {
+        let advanced = self.advance(interrupt).await;
+        let outcome = match &advanced {
+            Ok(outcome) => outcome.clone(),
+            Err(_) if self.journal.is_broken() => return advanced,
+            Err(error) => self.fail(Error::Failed(error.to_string())).await?,
+        };
+        self.record_stop(&outcome);
+        self.close().await.and(advanced)
+    }
+
+    /// Looks after the sandbox until a person has answered.
+    pub async fn wait(&mut self, until: &CancellationToken) -> Result<()> {
+        self.seat.rest(&mut self.journal, until.cancelled()).await
+    }
+
+    pub async fn close(&mut self) -> Result<()> {
+        let released = match self.journal.is_broken() {
+            true => self.seat.abandon(&mut self.journal).await,
+            false => self.seat.release(&mut self.journal).await,
+        };
+        self.journal.flush().await.and(released)
+    }
+
+    /// Ends the sandbox, so that the next one starts on `tree`. With `keep`, ignored files stay.
+    pub(crate) async fn restart_on(&mut self, tree: Option<Hash>, keep: bool) -> Result<()> {
+        match keep {
+            true => self.seat.release(&mut self.journal).await?,
+            false => self.seat.abandon(&mut self.journal).await?,
+        }
+        if tree != self.journal.state().tree() {
+            let text = "The files were reset to those of the recording.".to_owned();
+            self.journal.record_with(Body::Notice { text }, tree);
+        }
+        Ok(())
+    }
+
+    async fn advance(&mut self, interrupt: &CancellationToken) -> Result<Outcome> {
+        loop {
+            let flow = match next(self.journal.state()) {
+                Next::Stop(outcome) => Flow::Break(outcome),
+                _ if interrupt.is_cancelled() => self.drop_open_calls(),
+                Next::Run(calls) => self.run_calls(calls, interrupt).await?,
+                Next::Ask => self.ask(interrupt).await?,
+                Next::Compact => self.compact(interrupt).await?,
+                Next::Check(call) => self.note(Body::Requested { call }),
+                Next::Tell(loss) => self.note(Body::LossNotice { text: loss.notice() }),
+            };
+            if let Flow::Break(outcome) = flow {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    fn note(&mut self, body: Body) -> Flow {
+        self.journal.record(body);
+        GO_ON
+    }
+
+    async fn fail(&mut self, error: Error) -> Result<Outcome> {
+        let call_was_cut_short = self.journal.state().open_calls().any(|open| open.attempts > 0);
+        if call_was_cut_short || self.journal.is_broken() {
+            self.seat.abandon(&mut self.journal).await?;
+        }
+        match self.journal.is_broken() {
+            true => Err(error),
+            false => Ok(Outcome::Failed { error: error.to_string() }),
+        }
+    }
+
+    fn record_stop(&mut self, outcome: &Outcome) {
+        if self.journal.state().outcome() != Some(outcome) {
+            self.journal.record(Body::Stopped(outcome.clone()));
+        }
+    }
+}

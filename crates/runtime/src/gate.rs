@@ -1,0 +1,83 @@
+//! The gate's enforcement. Only this module makes a [`Permit`], and only after the commit that
+//! says the call has started.
+
+use std::time::Duration;
+
+use outboard_core::event::Body;
+use outboard_core::gate::{Decision, decide, guarded_paths};
+use outboard_core::tool::Tool;
+use outboard_core::{OpenCall, SessionId};
+
+use crate::{Journal, Result};
+
+/// The right to run one call, once.
+#[derive(Debug)]
+pub struct Permit(Call);
+
+/// A call that the gate let through. Only a [`Permit`] proves that.
+#[derive(Debug)]
+pub struct Call {
+    pub id: String,
+    pub tool: Tool,
+    pub cwd: String,
+    /// The profile whose rights it runs under.
+    pub profile: Option<String>,
+    /// Globs of files that a file tool must not reach, through links or by searching.
+    pub guarded: Vec<String>,
+    /// What is left of the session's time budget.
+    pub time_left: Option<Duration>,
+    /// It is the `--check` command, which no model chose.
+    pub is_check: bool,
+    pub child: Option<SessionId>,
+}
+
+impl Permit {
+    pub fn call(&self) -> &Call {
+        &self.0
+    }
+
+    pub fn spend(self) -> Call {
+        self.0
+    }
+}
+
+/// Logs a decision on each call, and returns permits for those that may run.
+pub async fn admit(journal: &mut Journal, calls: Vec<OpenCall>) -> Result<Vec<Permit>> {
+    let mut admitted = Vec::new();
+    for open in calls {
+        let (state, now, id) = (journal.state(), journal.clock().now(), open.call.id.clone());
+        let body = match decide(state, &open, now) {
+            Decision::Deny(denial) => {
+                Body::Finished { call: id, result: denial.into(), spent: None }
+            }
+            Decision::Ask { rule, reason } => {
+                let digest = open.call.digest(state.cwd());
+                journal.record(Body::ApprovalAsked { call: id, digest, rule, reason });
+                break;
+            }
+            Decision::Run { tool, profile } => {
+                let is_agent = matches!(tool, Tool::Agent(_));
+                let child =
+                    is_agent.then(|| open.child.unwrap_or_else(|| journal.clock().new_id()));
+                let is_check = state.is_check(&open);
+                admitted.push(Call {
+                    id: id.clone(),
+                    tool,
+                    cwd: if is_check { state.origin().start_dir() } else { state.cwd().to_owned() },
+                    profile: profile.clone(),
+                    guarded: guarded_paths(state, &open),
+                    time_left: state.remaining_budget().time_ms.map(Duration::from_millis),
+                    is_check,
+                    child,
+                });
+                Body::Started { call: id, child, profile }
+            }
+        };
+        // A replay decides again as of the event's time, so it must be the time of this decision.
+        journal.record_at(body, None, now);
+    }
+    if !admitted.is_empty() {
+        journal.flush().await?;
+    }
+    Ok(admitted.into_iter().map(Permit).collect())
+}

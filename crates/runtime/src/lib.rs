@@ -1,0 +1,19 @@
+//! The driver, the gate's enforcement, tools, sandbox lifecycle and the [`Service`] over them.
+
+pub mod driver;
+mod error;
+mod gate;
+mod journal;
+mod local;
+mod native;
+pub mod ports;
+mod prompt;
+mod seat;
+pub mod service;
+
+pub use error::{Error, Result};
+pub use gate::Permit;
+pub use journal::Journal;
+pub use local::Local;
+pub use seat::Seat;
+pub use service::Service;

@@ -1,0 +1,67 @@
+//! Listing and answering the calls that wait for a person.
+
+use outboard_core::event::{Body, Outcome};
+
+use super::{Local, person, unobserved};
+use crate::service::{Answer, Approval, ApprovalId, Filter, Service};
+use crate::{Error, Journal, Result};
+
+pub async fn waiting(local: &Local) -> Result<Vec<Approval>> {
+    let rows = local.sessions(&Filter::default()).await?;
+    // A parent also waits for its sub-agent's approval, which is listed once.
+    let own = rows.into_iter().filter_map(|row| match row.summary.outcome {
+        Some(Outcome::Waiting { approval }) if approval.id.0.session == row.id => Some(*approval),
+        _ => None,
+    });
+    Ok(own.collect())
+}
+
+pub async fn answer(local: &Local, id: &str, answer: Answer) -> Result<Approval> {
+    let (prefix, seq) = id.split_once('-').map_or((id, None), |(prefix, seq)| (prefix, Some(seq)));
+    let session = local.resolve(prefix).await?;
+    let approval = match (seq.map(str::parse), local.session(session).await?.summary.outcome) {
+        (Some(Ok(seq)), _) => ApprovalId(outboard_core::EventId { session, seq }),
+        (None, Some(Outcome::Waiting { approval })) => approval.id,
+        (Some(Err(_)), _) => return Err(unknown(id)),
+        (None, _) => {
+            let events = local.store().await?.events(session).await?;
+            let last =
+                events.iter().rfind(|event| matches!(event.body, Body::ApprovalAsked { .. }));
+            ApprovalId(last.ok_or_else(|| unknown(id))?.id)
+        }
+    };
+    record(&mut local.take(approval.0.session, unobserved()).await?, approval, answer).await
+}
+
+pub async fn record(journal: &mut Journal, id: ApprovalId, answer: Answer) -> Result<Approval> {
+    let Some(approval) =
+        journal.state().waiting_approval().filter(|waiting| waiting.id == id).cloned()
+    else {
+        return Err(why_not_waiting(journal, id).await?);
+    };
+    let (approved, message) = match answer {
+        Answer::Approve => (true, None),
+        Answer::Deny(message) => (false, message),
+    };
+    journal.record(Body::ApprovalAnswered { approval: id, approved, message, by: person() });
+    journal.flush().await?;
+    Ok(approval)
+}
+
+async fn why_not_waiting(journal: &Journal, id: ApprovalId) -> Result<Error> {
+    let events = journal.store().events(journal.id()).await?;
+    let answered = events.into_iter().find_map(|event| match event.body {
+        Body::ApprovalAnswered { approval, approved, by, .. } if approval == id => {
+            let verdict = if approved { "approved" } else { "denied" };
+            Some(Error::Failed(format!("{id} was already decided: {verdict} by {by}")))
+        }
+        _ => None,
+    });
+    Ok(answered.unwrap_or_else(|| unknown(&id.to_string())))
+}
+
+fn unknown(id: &str) -> Error {
+    Error::Usage(format!(
+        "no approval waits under {id:?}; `outboard approvals` lists those that do"
+    ))
+}

@@ -1,0 +1,62 @@
+//! What a session changed, and bringing that into a directory.
+
+use std::path::{Path, PathBuf};
+
+use outboard_core::blob::BlobRead;
+use outboard_core::history::{last_tree, up_to_step};
+use outboard_core::{Hash, SessionId};
+use outboard_workspace::Applier;
+
+use super::Local;
+use super::session::locate;
+use crate::error::blocking;
+use crate::service::{Service, Span};
+use crate::{Error, Result};
+
+/// Does `work` on the checkpoints at the two ends of a span.
+pub async fn between<T: Send + 'static>(
+    local: &Local,
+    id: SessionId,
+    span: Span,
+    work: impl FnOnce(&dyn BlobRead, &Hash, &Hash) -> outboard_workspace::Result<T> + Send + 'static,
+) -> Result<T> {
+    let store = local.store().await?;
+    let history = store.history(id).await?;
+    let from = last_tree(up_to_step(&history, span.from.unwrap_or(0))?);
+    let to = last_tree(span.to.map_or(Ok(&history[..]), |step| up_to_step(&history, step))?);
+    let (Some(from), Some(to)) = (from, to) else {
+        let id = id.short();
+        return Err(Error::Usage(format!(
+            "session {id} kept no files; `exec` keeps its writes only with --apply"
+        )));
+    };
+    let blobs = store.blobs();
+    Ok(blocking(move || work(&*blobs, &from, &to)).await?)
+}
+
+pub async fn applier(local: &Local, id: SessionId, dir: Option<&Path>) -> Result<Applier> {
+    let summary = local.session(id).await?.summary;
+    let root = match dir {
+        Some(dir) => locate(dir, summary.kind)?.0,
+        None => PathBuf::from(summary.root),
+    };
+    Ok(applier_for(local, id, &root))
+}
+
+pub fn applier_for(local: &Local, id: SessionId, root: &Path) -> Applier {
+    Applier::new(root, journals(local, id))
+}
+
+/// Drops the means to undo, once no apply is left half done.
+pub fn forget(applier: &Applier, journals: &Path) -> Result<()> {
+    if !journals.exists() {
+        return Ok(());
+    }
+    applier.recover()?;
+    std::fs::remove_dir_all(journals)
+        .map_err(|error| Error::Failed(format!("cannot remove {}: {error}", journals.display())))
+}
+
+pub fn journals(local: &Local, id: SessionId) -> PathBuf {
+    local.path("applied").join(id.to_string())
+}

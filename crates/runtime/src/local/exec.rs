@@ -1,0 +1,71 @@
+//! `outboard exec`: a session of one call, through the same gate and into the same log.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use outboard_core::conversation::Call;
+use outboard_core::event::{Body, Outcome, SessionKind};
+use outboard_core::tool;
+use serde_json::json;
+
+use super::session::{locate, saving_hosts, terms};
+use super::{Local, approvals, changes};
+use crate::driver::Driver;
+use crate::error::blocking;
+use crate::native::{Attached, Native, Workspace};
+use crate::service::{Answer, Exec, Executed, Options};
+use crate::{Error, Result, Seat};
+
+pub async fn run(local: &Local, dir: &Path, exec: Exec, options: Options) -> Result<Executed> {
+    let (root, origin) = locate(dir, SessionKind::Exec)?;
+    let mut config = local.config(&root, &options)?;
+    for rights in config.profiles.values_mut().chain([&mut config.sandbox]) {
+        rights.timeout = exec.timeout.or(rights.timeout);
+    }
+    let session = local.clock.new_id();
+    let argv: Vec<_> = exec.argv.iter().map(|word| word.to_string_lossy()).collect();
+    let call =
+        Call { id: "exec".to_owned(), name: tool::EXEC.to_owned(), input: json!({ "argv": argv }) };
+
+    let overlay = local.copies(&config).overlay(&root)?;
+    let sandbox = Native::new(
+        local.site(session, &root, &config, &options),
+        Workspace::Live(overlay.layout()),
+    )?;
+    sandbox.attach(Attached { argv: exec.argv, stdio: exec.stdio }, overlay.layout());
+
+    let mut journal = local.journal(session, Arc::clone(&options.observer)).await?;
+    journal.record(Body::Created(origin));
+    journal.record(Body::Terms(Box::new(terms(&config, None, None)?)));
+    journal.record(Body::Requested { call });
+    let seat =
+        Seat::new(Arc::new(sandbox), config.sandbox.idle, saving_hosts(local, &root, &options));
+    let mut driver = Driver::new(journal, seat, None);
+    if let Outcome::Waiting { approval } = driver.run_and_close(&exec.interrupt).await? {
+        let answer = Answer::Deny(Some("`outboard exec` cannot wait for an approval".to_owned()));
+        approvals::record(&mut driver.journal, approval.id, answer).await?;
+        driver.run_and_close(&exec.interrupt).await?;
+        let rule = approval.rule;
+        return Err(Error::Failed(format!(
+            "the rule {rule} asks for an approval, which `exec` cannot wait for; change the rule, or use `run`"
+        )));
+    }
+
+    let result = driver.journal.state().requested_result().cloned().unwrap_or_default();
+    let (interrupted, remarks) = (result.was_interrupted(), result.text());
+    let status = match result.exit_code {
+        Some(status) => status,
+        None if interrupted => 130,
+        None => return Err(Error::Failed(remarks)),
+    };
+    let mut applied = None;
+    if exec.apply && !interrupted {
+        let (applier, stage) =
+            (changes::applier_for(local, session, &root), local.store().await?.stage());
+        let apply = move || {
+            overlay.changes(&stage).and_then(|(from, to)| applier.apply(&stage, &from, &to))
+        };
+        applied = Some(blocking(apply).await?);
+    }
+    Ok(Executed { session, status, interrupted, remarks, applied })
+}

@@ -1,0 +1,249 @@
+//! The [`Service`] of one machine: its own database, its own sandboxes.
+
+mod approvals;
+mod branches;
+mod changes;
+mod exec;
+mod replay;
+mod session;
+mod upkeep;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use outboard_config::{Config, Home};
+use outboard_core::{SessionId, history};
+use outboard_store::{Actor, SqliteStore};
+use outboard_wire::scan::Area;
+use outboard_workspace::{Caches, Copies, CopyOptions};
+use tokio::sync::OnceCell;
+
+use crate::error::blocking;
+use crate::native::Site;
+use crate::ports::{Clock, Store, SystemClock};
+use crate::service::*;
+use crate::{Journal, Result};
+
+pub struct Local {
+    home: Home,
+    store: OnceCell<Arc<dyn Store>>,
+    clock: Arc<dyn Clock>,
+}
+
+impl Local {
+    pub fn new(home: Home) -> Local {
+        Local { home, store: OnceCell::new(), clock: Arc::new(SystemClock) }
+    }
+
+    async fn store(&self) -> Result<&Arc<dyn Store>> {
+        let open = || async {
+            let dir = self.path("store");
+            let store = blocking(move || SqliteStore::open(&dir, Actor::local())).await?;
+            Ok(Arc::new(store) as Arc<dyn Store>)
+        };
+        self.store.get_or_try_init(open).await
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.home.state_dir.join(name)
+    }
+
+    /// Takes the session, which may be new.
+    async fn journal(&self, id: SessionId, observer: Observer) -> Result<Journal> {
+        let owner = format!("{} (pid {})", person(), std::process::id());
+        let (store, clock) = (Arc::clone(self.store().await?), Arc::clone(&self.clock));
+        Journal::open(store, clock, observer, id, &owner).await
+    }
+
+    /// Takes a session that must exist.
+    async fn take(&self, id: SessionId, observer: Observer) -> Result<Journal> {
+        let journal = self.journal(id, observer).await?;
+        match journal.is_new() {
+            true => Err(outboard_store::Error::NotFound(id.to_string()).into()),
+            false => Ok(journal),
+        }
+    }
+
+    fn config(&self, root: &Path, options: &Options) -> Result<Config> {
+        let loaded = outboard_config::load(&self.home, root, &options.flags)?;
+        loaded.warnings.iter().for_each(|warning| (options.observer)(Update::Warning(warning)));
+        Ok(loaded.config)
+    }
+
+    fn cause(&self, reason: &str) -> outboard_store::Cause {
+        outboard_store::Cause { at: self.clock.now(), by: person(), reason: reason.to_owned() }
+    }
+
+    fn private_dirs(&self) -> Vec<PathBuf> {
+        let mut dirs = vec![self.home.state_dir.clone(), self.home.config_dir.clone()];
+        dirs.dedup();
+        dirs
+    }
+
+    fn copies(&self, config: &Config) -> Copies {
+        let (hide, ignored_limit) = (config.sandbox.hide.clone(), config.sandbox.ignored_limit);
+        Copies::new(
+            self.path("copies"),
+            CopyOptions { hide, ignored_limit, exclude: self.private_dirs() },
+        )
+    }
+
+    fn cache_store(&self) -> Caches {
+        Caches::new(self.path("caches").join(Actor::local().tenant))
+    }
+
+    fn launcher(&self) -> outboard_sandbox::Native {
+        outboard_sandbox::Native::new(self.path("guest"))
+    }
+
+    fn site(&self, session: SessionId, root: &Path, config: &Config, options: &Options) -> Site {
+        Site {
+            launcher: self.launcher(),
+            config: config.clone(),
+            session,
+            root: root.to_owned(),
+            private: self.private_dirs(),
+            caches: self.cache_store(),
+            observer: Arc::clone(&options.observer),
+        }
+    }
+}
+
+/// Who is at this machine, as `user@host`.
+fn person() -> String {
+    let user = std::env::var("USER")
+        .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
+}
+
+fn unobserved() -> Observer {
+    Arc::new(|_| ())
+}
+
+#[async_trait]
+impl Service for Local {
+    async fn create(&self, dir: &Path, options: Options) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::create(self, dir, options).await?))
+    }
+
+    async fn open(&self, id: SessionId, options: Options) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::open(self, id, options).await?))
+    }
+
+    async fn exec(&self, dir: &Path, exec: Exec, options: Options) -> Result<Executed> {
+        exec::run(self, dir, exec, options).await
+    }
+
+    async fn resolve(&self, prefix: &str) -> Result<SessionId> {
+        Ok(self.store().await?.resolve(prefix).await?)
+    }
+
+    async fn session(&self, id: SessionId) -> Result<SessionRow> {
+        Ok(self.store().await?.session(id).await?)
+    }
+
+    async fn sessions(&self, filter: &Filter) -> Result<Vec<SessionRow>> {
+        Ok(self.store().await?.sessions(filter).await?)
+    }
+
+    async fn transcript(&self, id: SessionId, abandoned: bool) -> Result<Vec<Entry>> {
+        let store = self.store().await?;
+        let mut events = store.history(id).await?;
+        if abandoned {
+            events.retain(|event| event.id.session != id);
+            events.extend(store.events(id).await?);
+        }
+        Ok(history::entries(events))
+    }
+
+    async fn changes(&self, id: SessionId, span: Span) -> Result<Vec<FileChange>> {
+        changes::between(self, id, span, |blobs, from, to| {
+            outboard_workspace::changes(blobs, from, to)
+        })
+        .await
+    }
+
+    async fn patch(&self, id: SessionId, span: Span, mut out: Box<dyn Write + Send>) -> Result<()> {
+        changes::between(self, id, span, move |blobs, from, to| {
+            outboard_workspace::write_patch(blobs, from, to, &mut out)
+        })
+        .await
+    }
+
+    async fn outputs(&self, id: SessionId, dest: &Path) -> Result<Vec<Vec<u8>>> {
+        let dest = dest.to_owned();
+        changes::between(self, id, Span::default(), move |blobs, _, to| {
+            outboard_workspace::extract(blobs, to, Area::Session, b"outputs", &dest)
+        })
+        .await
+    }
+
+    async fn apply(&self, id: SessionId, dir: Option<&Path>) -> Result<Applied> {
+        let applier = changes::applier(self, id, dir).await?;
+        changes::between(self, id, Span::default(), move |blobs, from, to| {
+            applier.apply(blobs, from, to)
+        })
+        .await
+    }
+
+    async fn undo(&self, id: SessionId, dir: Option<&Path>) -> Result<Applied> {
+        let applier = changes::applier(self, id, dir).await?;
+        Ok(blocking(move || applier.undo()).await?)
+    }
+
+    async fn branch(&self, id: SessionId, dir: Option<&Path>, name: &str) -> Result<Branched> {
+        let (applier, name) = (changes::applier(self, id, dir).await?, name.to_owned());
+        changes::between(self, id, Span::default(), move |blobs, from, to| {
+            applier.branch(blobs, from, to, &name)
+        })
+        .await
+    }
+
+    async fn fork(&self, id: SessionId, step: Option<u64>) -> Result<SessionId> {
+        branches::fork(self, id, step).await
+    }
+
+    async fn rewind(&self, id: SessionId, step: u64) -> Result<()> {
+        branches::rewind(self, id, step).await
+    }
+
+    async fn approvals(&self) -> Result<Vec<Approval>> {
+        approvals::waiting(self).await
+    }
+
+    async fn answer(&self, id: &str, answer: Answer) -> Result<Approval> {
+        approvals::answer(self, id, answer).await
+    }
+
+    async fn export(&self, id: SessionId, out: Box<dyn Write + Send>) -> Result<()> {
+        replay::export(self, id, out).await
+    }
+
+    async fn replay(&self, source: Recorded, mode: Replay, options: Options) -> Result<Replayed> {
+        replay::replay(self, source, mode, options).await
+    }
+
+    async fn remove(&self, id: SessionId) -> Result<()> {
+        upkeep::remove(self, id, "removed on request").await
+    }
+
+    async fn gc(&self) -> Result<Reclaimed> {
+        upkeep::gc(self).await
+    }
+
+    async fn caches(&self) -> Result<Vec<CacheInfo>> {
+        let caches = self.cache_store();
+        Ok(blocking(move || caches.list()).await?)
+    }
+
+    async fn clear_caches(&self, project: Option<&Path>) -> Result<Vec<CacheInfo>> {
+        let (caches, project) = (self.cache_store(), project.map(Path::to_owned));
+        Ok(blocking(move || caches.clear(project.as_deref())).await?)
+    }
+
+    async fn doctor(&self) -> Result<Vec<Finding>> {
+        upkeep::doctor(self).await
+    }
+}

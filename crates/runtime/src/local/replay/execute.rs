@@ -1,0 +1,199 @@
+//! Runs a recording's calls again, as a session of its own, under today's config.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use outboard_core::blob::BlobRead;
+use outboard_core::conversation::{Call, CallResult};
+use outboard_core::event::{Body, DenialCode, Event, Origin, Outcome, SandboxChange, SessionKind};
+use outboard_core::history::Entry;
+use outboard_core::{Hash, SessionId, State, tool};
+use outboard_store::export::Recording;
+use outboard_wire::scan::Area;
+use outboard_workspace::tree::{self, Node};
+use tokio_util::sync::CancellationToken;
+
+use super::compare;
+use crate::driver::Driver;
+use crate::error::blocking;
+use crate::local::Local;
+use crate::local::session::{locate, terms};
+use crate::native::{Native, Workspace};
+use crate::ports::Stage;
+use crate::service::{Difference, Options};
+use crate::{Error, Result, Seat};
+
+/// What happened to the recorded sandbox, in order.
+enum Act {
+    Call {
+        step: u64,
+        call: Call,
+        result: Box<CallResult>,
+        tree: Option<Hash>,
+    },
+    /// The sandbox was replaced, or its files changed in a way that cannot be repeated.
+    Restart {
+        tree: Option<Hash>,
+        keep: bool,
+    },
+    Save {
+        file: String,
+        tree: Option<Hash>,
+    },
+}
+
+pub async fn run(
+    local: &Local,
+    recording: &Recording,
+    blobs: Stage,
+    dir: Option<PathBuf>,
+    interrupt: &CancellationToken,
+    options: Options,
+) -> Result<(SessionId, Option<Difference>)> {
+    let Some(Event { body: Body::Created(recorded), tree: first @ Some(_), .. }) =
+        recording.history.first()
+    else {
+        return Err(Error::Usage(
+            "this recording holds no files, so its calls cannot be run again".to_owned(),
+        ));
+    };
+    let root = match dir {
+        Some(dir) => locate(&dir, SessionKind::Replay)?.1.root,
+        None => recorded.root.clone(),
+    };
+    let config = local.config(root.as_ref(), &options)?;
+    let id = local.clock.new_id();
+    let workspace = Workspace::copy(local.copies(&config), vec![id]);
+    let sandbox = Native::new(local.site(id, root.as_ref(), &config, &options), workspace)?;
+
+    let mut journal = local.journal(id, Arc::clone(&options.observer)).await?;
+    let label = Some(format!("replay of {}", recording.session.short()));
+    let origin = Origin {
+        kind: SessionKind::Replay,
+        root,
+        subdir: recorded.subdir.clone(),
+        parent: None,
+        label,
+    };
+    journal.attach(blobs);
+    journal.record_with(Body::Created(origin), *first);
+    journal.record(Body::Terms(Box::new(terms(&config, None, None)?)));
+    journal.flush().await?;
+    let mut driver =
+        Driver::new(journal, Seat::new(Arc::new(sandbox), config.sandbox.idle, None), None);
+
+    let difference =
+        perform(&mut driver, acts(recording, &recording.history, None), interrupt).await;
+    driver.close().await?;
+    Ok((id, difference?))
+}
+
+async fn perform(
+    driver: &mut Driver,
+    acts: Vec<Act>,
+    interrupt: &CancellationToken,
+) -> Result<Option<Difference>> {
+    for act in acts {
+        let (step, call, recorded, tree) = match act {
+            Act::Call { step, call, result, tree } => (step, call, result, tree),
+            Act::Restart { tree, keep } => {
+                driver.restart_on(tree, keep).await?;
+                continue;
+            }
+            Act::Save { file, tree } => {
+                let (blobs, path) = (driver.journal.store().blobs(), file.clone());
+                if let Some(text) = blocking(move || saved_text(&*blobs, tree, &path)).await? {
+                    driver.save(&file, &text).await?;
+                }
+                continue;
+            }
+        };
+        driver.journal.record(Body::Requested { call: call.clone() });
+        let now = match driver.run(interrupt).await? {
+            Outcome::Done => driver.journal.state().requested_result().cloned().unwrap_or_default(),
+            Outcome::Waiting { approval } => {
+                CallResult::error(format!("{} asks for an approval", approval.rule))
+            }
+            Outcome::Failed { error } => return Err(Error::Failed(error)),
+            Outcome::Interrupted | Outcome::BudgetSpent { .. } => {
+                return Err(Error::Failed("the replay was stopped".to_owned()));
+            }
+        };
+        let mut mismatch = compare::results(&call, &recorded, &now);
+        if let (None, Some(then), Some(now)) = (&mismatch, tree, driver.journal.state().tree()) {
+            let blobs = driver.journal.store().blobs();
+            mismatch = blocking(move || compare::trees(&*blobs, &then, &now)).await?;
+        }
+        if let Some((recorded, now)) = mismatch {
+            return Ok(Some(Difference {
+                step,
+                recorded: format!("{}: {recorded}", call.name),
+                now,
+            }));
+        }
+    }
+    Ok(None)
+}
+
+fn saved_text(
+    blobs: &dyn BlobRead,
+    checkpoint: Option<Hash>,
+    file: &str,
+) -> Result<Option<String>> {
+    let below =
+        file.strip_prefix(Area::Session.mount_point()).map(|path| path.trim_start_matches('/'));
+    let (Some(checkpoint), Some(path)) = (checkpoint, below) else { return Ok(None) };
+    match tree::lookup(blobs, &tree::area(blobs, &checkpoint, Area::Session)?, path.as_bytes())? {
+        Some(Node::File { content, .. }) => Ok(String::from_utf8(content.read(blobs)?).ok()),
+        _ => Ok(None),
+    }
+}
+
+/// A sub-agent's calls stand in for its Agent call, and count as that step.
+fn acts(recording: &Recording, history: &[Event], agent_step: Option<u64>) -> Vec<Act> {
+    let (mut state, mut acts) = (State::default(), Vec::new());
+    for event in history {
+        let child = state.open_calls().next().and_then(|open| open.child);
+        let Entry { call, step, .. } = Entry::apply(&mut state, event.clone());
+        let (step, tree) = (agent_step.or(step).unwrap_or(state.steps()), state.tree());
+        match (&event.body, call) {
+            (Body::Finished { .. }, Some(call)) if call.name == tool::AGENT && child.is_some() => {
+                match recording
+                    .sub_agents
+                    .iter()
+                    .find(|(id, _)| Some(*id) == child && agent_step.is_none())
+                {
+                    Some((_, history)) => acts.extend(self::acts(recording, history, Some(step))),
+                    None => acts.push(Act::Restart { tree, keep: true }),
+                }
+            }
+            (Body::Finished { result, .. }, Some(call)) => {
+                match result.denial.as_ref().map(|denial| denial.code) {
+                    None => acts.push(Act::Call {
+                        step,
+                        call,
+                        result: Box::new(result.clone()),
+                        tree: event.tree,
+                    }),
+                    Some(DenialCode::Interrupted) if event.tree.is_some() => {
+                        acts.push(Act::Restart { tree, keep: true })
+                    }
+                    // It never ran.
+                    Some(_) => {}
+                }
+            }
+            (Body::Saved { file }, _) => acts.push(Act::Save { file: file.clone(), tree }),
+            // A parent hears of these again after its sub-agent, whose own log has them in order.
+            (Body::Sandbox(_), _) if child.is_some() => {}
+            (Body::Sandbox(SandboxChange::Released), _) => {
+                acts.push(Act::Restart { tree, keep: true })
+            }
+            (Body::Sandbox(SandboxChange::Died { .. } | SandboxChange::Orphaned), _)
+            | (Body::Forked { .. } | Body::Rewound { .. }, _) => {
+                acts.push(Act::Restart { tree, keep: false })
+            }
+            _ => {}
+        }
+    }
+    acts
+}

@@ -1,0 +1,259 @@
+//! Beginning a session, taking one over, and working in it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use outboard_config::{Config, Home, SandboxConfig};
+use outboard_core::budget::Budget;
+use outboard_core::event::{
+    Body, Context, HostGrant, Origin, Outcome, SessionKind, Summary, Terms,
+};
+use outboard_core::{SessionId, tool};
+use outboard_workspace::Project;
+use tokio_util::sync::CancellationToken;
+
+use super::{Local, approvals};
+use crate::driver::Driver;
+use crate::error::blocking;
+use crate::native::{Native, Workspace};
+use crate::ports::{Model, Sandbox};
+use crate::service::{Answer, ApprovalId, Observer, Options, Person, Session, Update};
+use crate::{Error, Journal, Result, Seat, prompt};
+
+/// The longest message. Anything larger belongs in a file.
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+pub struct LocalSession {
+    driver: Driver,
+    sandbox: Arc<Native>,
+}
+
+pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<LocalSession> {
+    let (root, origin) = locate(dir, SessionKind::Agent)?;
+    let config = local.config(&root, &options)?;
+    let model = connect(config.model.as_deref())?;
+    let terms = terms(&config, Some(model.name()), options.check.clone())?;
+    let id = local.clock.new_id();
+    let copies = local.copies(&config);
+    let workspace = Workspace::copy(copies.clone(), vec![id]);
+    let sandbox = Native::new(local.site(id, &root, &config, &options), workspace.clone())?;
+
+    let mut journal = local.journal(id, Arc::clone(&options.observer)).await?;
+    let (stage, observer) = (journal.store().stage(), Arc::clone(&options.observer));
+    journal.attach(stage.clone());
+    let (snapshot_root, subdir) = (root.clone(), origin.subdir.clone());
+    let (copy, instructions) = blocking(move || {
+        let copy = copies
+            .begin(&snapshot_root, &stage, &|progress| observer(Update::Copying(progress)))?;
+        prompt::instructions(&stage, &copy.tree(), &subdir).map(|instructions| (copy, instructions))
+    })
+    .await?;
+
+    journal.record_with(Body::Created(origin.clone()), Some(copy.tree()));
+    workspace.adopt(copy);
+    journal.record(Body::Terms(Box::new(terms)));
+    let mut tools = tool::specs(origin.kind);
+    tools.retain(|spec| !journal.state().rules().hides(&spec.name));
+    let (name, window) = (model.name().to_owned(), model.window().await);
+    let system = prompt::system(&origin, &config);
+    journal.record(Body::Context(Context { model: name, window, system, tools, instructions }));
+    journal.flush().await?;
+    Ok(seat(local, journal, sandbox, &config, model, options))
+}
+
+pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<LocalSession> {
+    let mut journal = local.take(id, Arc::clone(&options.observer)).await?;
+    let state = journal.state();
+    must_be_resumable(id, state.origin())?;
+    let root = PathBuf::from(&state.origin().root);
+    let config = local.config(&root, &options)?;
+    // A session keeps its model unless the command line names another.
+    let model = connect(options.flags.model.as_deref().or(Some(&state.context().model)))?;
+    let check = options.check.clone().or_else(|| state.terms().check.clone());
+    let terms = terms(&config, Some(model.name()), check)?;
+    let lineage = std::iter::once(id).chain(state.forked_from().iter().rev().copied()).collect();
+    let workspace = Workspace::copy(local.copies(&config), lineage);
+    let sandbox = Native::new(local.site(id, &root, &config, &options), workspace)?;
+
+    journal.record_resume();
+    if *journal.state().terms() != terms {
+        journal.record(Body::Terms(Box::new(terms)));
+    }
+    let context = Arc::clone(journal.state().context());
+    if context.model != model.name() {
+        let (name, window) = (model.name().to_owned(), model.window().await);
+        journal.record(Body::Context(Context { model: name, window, ..Context::clone(&context) }));
+    }
+    let mut session = seat(local, journal, sandbox, &config, model, options);
+    session.driver.journal.flush().await?;
+    Ok(session)
+}
+
+fn seat(
+    local: &Local,
+    journal: Journal,
+    sandbox: Native,
+    config: &Config,
+    model: Arc<dyn Model>,
+    options: Options,
+) -> LocalSession {
+    let sandbox = Arc::new(sandbox);
+    let person = saving_hosts(local, Path::new(&journal.state().origin().root), &options);
+    let seat = Seat::new(sandbox.clone(), config.sandbox.idle, person);
+    LocalSession { driver: Driver::new(journal, seat, Some(model)), sandbox }
+}
+
+pub fn must_be_resumable(id: SessionId, origin: &Origin) -> Result<()> {
+    let id = id.short();
+    match (origin.kind, origin.parent) {
+        (SessionKind::Exec | SessionKind::Replay, _) => Err(Error::Usage(format!(
+            "session {id} has no agent; it can be shown, but not continued"
+        ))),
+        (_, Some(parent)) => Err(Error::Usage(format!(
+            "session {id} is a sub-agent; use its parent, {}",
+            parent.short()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The top of the project that holds `dir`.
+pub fn locate(dir: &Path, kind: SessionKind) -> Result<(PathBuf, Origin)> {
+    let project = Project::discover(dir).map_err(|error| Error::Usage(error.to_string()))?;
+    let text = |path: &Path| {
+        let not_text =
+            || Error::Usage(format!("the path {path:?} is not UTF-8; rename the directory"));
+        path.to_str().map(str::to_owned).ok_or_else(not_text)
+    };
+    let origin = Origin {
+        kind,
+        root: text(&project.root)?,
+        subdir: text(&project.subdir)?,
+        ..Origin::default()
+    };
+    Ok((project.root, origin))
+}
+
+fn connect(name: Option<&str>) -> Result<Arc<dyn Model>> {
+    Ok(outboard_model::connect(name, &|variable| std::env::var(variable).ok())?)
+}
+
+/// The part of the config that the gate decides by, which goes into the log.
+pub fn terms(config: &Config, model: Option<&str>, check: Option<String>) -> Result<Terms> {
+    let limits = &config.limits;
+    let price = model.and_then(|model| config.price(model)).copied();
+    if let (Some(model), Some(_), None) = (model, limits.cost, price) {
+        return Err(Error::Usage(format!(
+            "limits.cost is set, but there is no price for {model}; add it under `prices` in outboard.yaml"
+        )));
+    }
+    let writable = |rights: &SandboxConfig| {
+        let volumes = rights.volumes.iter().filter(|volume| volume.writable);
+        volumes.map(|volume| volume.inside.clone()).collect()
+    };
+    let time_ms = limits.time.map(|time| time.as_millis() as u64);
+    Ok(Terms {
+        check,
+        budget: Budget { turns: limits.turns, tokens: limits.tokens, time_ms, cost: limits.cost },
+        price: price.unwrap_or_default(),
+        permissions: config.permissions.clone(),
+        home: std::env::var("HOME").unwrap_or_default(),
+        tool_rates: limits.tool_rates.clone(),
+        network: config.sandbox.network.clone(),
+        writable_volumes: writable(&config.sandbox),
+        profile_volumes: config
+            .profiles
+            .iter()
+            .map(|(name, rights)| (name.clone(), writable(rights)))
+            .collect(),
+    })
+}
+
+/// The person, with their answer "save" carried out.
+pub fn saving_hosts(local: &Local, root: &Path, options: &Options) -> Option<Arc<dyn Person>> {
+    struct Saving {
+        person: Arc<dyn Person>,
+        home: Home,
+        root: PathBuf,
+        observer: Observer,
+    }
+
+    #[async_trait]
+    impl Person for Saving {
+        async fn allow_host(&self, endpoint: &str) -> Option<HostGrant> {
+            let grant = self.person.allow_host(endpoint).await?;
+            if grant == HostGrant::Saved
+                && let Err(error) =
+                    outboard_config::save_allowed_host(&self.home, &self.root, endpoint)
+            {
+                (self.observer)(Update::Warning(&format!(
+                    "{endpoint} is allowed for this session only: {error}"
+                )));
+                return Some(HostGrant::Session);
+            }
+            Some(grant)
+        }
+    }
+
+    let (home, observer) = (local.home.clone(), Arc::clone(&options.observer));
+    Some(Arc::new(Saving {
+        person: options.person.clone()?,
+        home,
+        root: root.to_owned(),
+        observer,
+    }))
+}
+
+#[async_trait]
+impl Session for LocalSession {
+    fn id(&self) -> SessionId {
+        self.driver.journal.id()
+    }
+
+    fn summary(&self) -> Summary {
+        self.driver.journal.state().summary()
+    }
+
+    fn last_answer(&self) -> String {
+        self.driver.journal.state().last_answer().to_owned()
+    }
+
+    async fn turn(
+        &mut self,
+        message: Option<&str>,
+        interrupt: &CancellationToken,
+    ) -> Result<Outcome> {
+        if let Some(text) = message {
+            if text.trim().is_empty() || text.len() > MAX_MESSAGE_BYTES {
+                let most = MAX_MESSAGE_BYTES >> 20;
+                return Err(Error::Usage(format!(
+                    "a message must hold some text, and at most {most} MiB"
+                )));
+            }
+            self.driver.journal.record(Body::Message { text: text.to_owned() });
+        }
+        self.driver.run(interrupt).await
+    }
+
+    async fn answer(&mut self, approval: ApprovalId, answer: Answer) -> Result<()> {
+        let journal = &mut self.driver.journal;
+        match approval.0.session {
+            own if own == journal.id() => approvals::record(journal, approval, answer).await?,
+            child => {
+                approvals::record(&mut journal.open_beside(child).await?, approval, answer).await?
+            }
+        };
+        Ok(())
+    }
+
+    async fn wait(&mut self, until: &CancellationToken) -> Result<()> {
+        self.driver.wait(until).await
+    }
+
+    async fn close(mut self: Box<Self>) -> Result<()> {
+        self.driver.close().await?;
+        // A session that never needed a sandbox still holds the copy that its snapshot made.
+        self.sandbox.stop(true).await
+    }
+}

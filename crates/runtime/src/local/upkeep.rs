@@ -1,0 +1,62 @@
+//! Removing sessions, reclaiming space, and examining the machine.
+
+use std::collections::HashSet;
+
+
+use outboard_config::Config;
+use outboard_core::SessionId;
+
+use super::{Local, changes};
+use crate::error::blocking;
+use crate::service::{Filter, Finding, Flags, Reclaimed, Service};
+use crate::{Error, Result};
+
+pub async fn remove(local: &Local, id: SessionId, reason: &str) -> Result<()> {
+    let applier = changes::applier(local, id, None).await?;
+    local.store().await?.remove(id, local.cause(reason)).await?;
+    let (copies, journals) = (local.copies(&Config::default()), changes::journals(local, id));
+    blocking(move || {
+        copies.forget(id)?;
+        changes::forget(&applier, &journals)
+    })
+    .await
+}
+
+pub async fn gc(local: &Local) -> Result<Reclaimed> {
+    let expired = expire(local).await?;
+    let reach = |blobs: &dyn outboard_core::blob::BlobRead, root: &_, seen: &mut _| {
+        outboard_workspace::tree::reach(blobs, root, seen).map_err(|error| error.to_string())
+    };
+    let collected = local.store().await?.collect(reach).await?;
+    let live = local.sessions(&Filter::default()).await?.iter().map(|row| row.id).collect();
+    let copies = local.copies(&Config::default());
+    let copy_bytes = blocking(move || copies.gc(&live)).await?;
+    let caches = local.cache_store();
+    let cache_bytes = blocking(move || caches.sweep()).await?;
+    Ok(Reclaimed { bytes: collected.bytes + copy_bytes + cache_bytes, expired })
+}
+
+/// Only the user's own config sets the retention, since it covers every project's sessions.
+async fn expire(local: &Local) -> Result<HashSet<SessionId>> {
+    let config =
+        outboard_config::load(&local.home, &local.home.config_dir, &Flags::default())?.config;
+    let Some(retention) = config.retention else { return Ok(HashSet::new()) };
+    let oldest = local.clock.now().saturating_sub(retention.as_millis() as i64);
+    let mut expired = HashSet::new();
+    for row in local.sessions(&Filter::default()).await? {
+        if row.updated_at < oldest && row.owner.is_none() && row.summary.parent.is_none() {
+            remove(local, row.id, "past the retention period").await?;
+            expired.insert(row.id);
+        }
+    }
+    Ok(expired)
+}
+
+pub async fn doctor(local: &Local) -> Result<Vec<Finding>> {
+    local.store().await?;
+    let dir = &local.home.state_dir;
+    let scratch = tempfile::Builder::new().prefix("doctor-").tempdir_in(dir);
+    let scratch = scratch
+        .map_err(|error| Error::Failed(format!("cannot write in {}: {error}", dir.display())))?;
+    Ok(outboard_sandbox::doctor::examine(&local.launcher(), scratch.path()).await?)
+}

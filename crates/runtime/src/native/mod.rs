@@ -1,0 +1,278 @@
+//! The [`Sandbox`] of real sessions: a native sandbox over a working copy, with the proxy beside it.
+
+mod exec;
+mod image;
+mod network;
+mod relay;
+mod running;
+mod shell;
+mod workspace;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+pub use exec::Attached;
+use network::Network;
+use outboard_config::{Config, SandboxConfig};
+use outboard_core::Hash;
+use outboard_core::SessionId;
+use outboard_core::blob::BlobRead;
+use outboard_core::conversation::CallResult;
+use outboard_core::tool::Tool;
+use outboard_sandbox::Guest;
+use outboard_wire::file::{FileCall, FileReply, WriteInput};
+use outboard_workspace::{Caches, Layout};
+use running::{Place, Running};
+use shell::Shell;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+pub use workspace::Workspace;
+
+use crate::error::blocking;
+use crate::gate::Call;
+use crate::ports::{Checkpoint, Fault, Lost, Sandbox, Signal, Stage};
+use crate::service::{Observer, Update};
+use crate::{Permit, Result};
+
+/// What stays the same for all of a session's sandboxes.
+pub struct Site {
+    pub launcher: outboard_sandbox::Native,
+    pub config: Config,
+    pub session: SessionId,
+    /// The user's directory.
+    pub root: PathBuf,
+    /// Outboard's own directories, which no sandbox may see.
+    pub private: Vec<PathBuf>,
+    pub caches: Caches,
+    pub observer: Observer,
+}
+
+impl Site {
+    fn rights(&self, profile: Option<&str>) -> &SandboxConfig {
+        profile.and_then(|name| self.config.profiles.get(name)).unwrap_or(&self.config.sandbox)
+    }
+}
+
+pub struct Native {
+    site: Arc<Site>,
+    workspace: Workspace,
+    network: Network,
+    shell: Shell,
+    running: Mutex<Option<Arc<Running>>>,
+    launching: Mutex<Option<JoinHandle<Result<Running>>>>,
+    /// The command and the streams of `exec`.
+    attached: Mutex<Option<Attached>>,
+}
+
+impl Native {
+    pub fn new(site: Site, workspace: Workspace) -> Result<Native> {
+        let (network, shell) = (Network::new(&site)?, Shell::new(site.config.sandbox.max_parallel));
+        let (running, launching, attached) = Default::default();
+        Ok(Native { site: Arc::new(site), workspace, network, shell, running, launching, attached })
+    }
+
+    /// For `exec`. The empty sandbox starts now, while the gate is still committing.
+    pub fn attach(&self, attached: Attached, layout: Layout) {
+        let (site, exit) = (Arc::clone(&self.site), self.network.exit(self.site.rights(None)));
+        let launch = async move { Running::launch(&site, layout, exit).await };
+        *lock(&self.launching) = Some(tokio::spawn(launch));
+        *lock(&self.attached) = Some(attached);
+    }
+
+    fn running(&self) -> Result<Arc<Running>, Lost> {
+        lock(&self.running).clone().ok_or_else(|| Lost("no sandbox is running".to_owned()))
+    }
+
+    fn guest(&self) -> Result<Guest, Lost> {
+        Ok(self.running()?.sandbox.guest().clone())
+    }
+
+    /// The main sandbox, or a new one beside it for a call with a profile.
+    async fn place(&self, call: &Call) -> Result<Result<Place, CallResult>, Lost> {
+        let Some(profile) = &call.profile else { return Ok(Ok(Place::Main(self.guest()?))) };
+        let (main, rights) = (self.running()?, self.site.rights(Some(profile)));
+        match main.beside(&self.site, rights, self.network.exit(rights)).await {
+            Ok(own) => Ok(Ok(Place::Own(Box::new(own)))),
+            Err(error) => match main.sandbox.guest().is_lost() {
+                Some(lost) => Err(lost),
+                None => Ok(Err(CallResult::error(format!("Not run: profile {profile}: {error}")))),
+            },
+        }
+    }
+
+    async fn dispatch(
+        &self,
+        call: &Call,
+        interrupt: &CancellationToken,
+    ) -> Result<CallResult, Lost> {
+        let rights = self.site.rights(call.profile.as_deref());
+        match &call.tool {
+            Tool::Bash(_) | Tool::File(_) | Tool::Exec(_) => match self.place(call).await? {
+                Ok(place) => {
+                    let result = self.run_in(place, call, rights, interrupt).await?;
+                    Ok(explain_read_only(result, rights))
+                }
+                Err(failed) => Ok(failed),
+            },
+            Tool::TaskStop(input) => Ok(self.shell.stop(&input.task_id).await),
+            Tool::WebFetch(input) => {
+                let fetched =
+                    interrupt.run_until_cancelled(self.network.fetch(input, rights)).await;
+                fetched.map_or_else(stopped, Ok)
+            }
+            Tool::TodoWrite(_) | Tool::Agent(_) => unreachable!("the driver runs these itself"),
+        }
+    }
+
+    async fn run_in(
+        &self,
+        place: Place,
+        call: &Call,
+        rights: &SandboxConfig,
+        interrupt: &CancellationToken,
+    ) -> Result<CallResult, Lost> {
+        let guest = place.guest();
+        let result = match &call.tool {
+            Tool::Bash(input) if input.run_in_background => {
+                return self.shell.start(place, call, input, rights).await;
+            }
+            Tool::Bash(input) => self.shell.run(guest, call, input, rights, interrupt).await,
+            Tool::File(file) if call.tool.only_reads() => {
+                let read = interrupt.run_until_cancelled(self.file(guest, file, call)).await;
+                read.unwrap_or_else(stopped)
+            }
+            Tool::File(file) => self.file(guest, file, call).await,
+            _ => {
+                let attached = lock(&self.attached).take();
+                Ok(exec::run(guest.clone(), attached, call, rights, interrupt).await)
+            }
+        };
+        place.leave().await;
+        result
+    }
+
+    async fn file(&self, guest: &Guest, file: &FileCall, call: &Call) -> Result<CallResult, Lost> {
+        Ok(match guest.guarded_file(file.clone(), &call.cwd, call.guarded.clone()).await? {
+            FileReply::Text(text) => CallResult::ok(text),
+            FileReply::Error(text) => CallResult::error(text),
+            FileReply::Image(bytes) => blocking(move || image::for_model(&bytes)).await,
+        })
+    }
+}
+
+fn stopped() -> Result<CallResult, Lost> {
+    Ok(CallResult::interrupted("The user interrupted this call."))
+}
+
+/// The system's own words do not say that this is on purpose.
+fn explain_read_only(result: CallResult, rights: &SandboxConfig) -> CallResult {
+    let hit = rights.workspace_read_only
+        && result.is_error
+        && result.text().to_ascii_lowercase().contains("read-only file system");
+    let remark = "The project is read-only here (sandbox.workspace: ro). Write in /tmp, or in \
+                  /mnt/session/outputs for the user.";
+    result.with_remarks(hit.then(|| remark.to_owned()))
+}
+
+#[async_trait]
+impl Sandbox for Native {
+    fn backend(&self) -> &str {
+        self.site.config.sandbox.backend.name()
+    }
+
+    async fn start(&self, tree: Option<Hash>, blobs: Arc<dyn BlobRead>) -> Result<Vec<String>> {
+        let ready = self.workspace.prepare(&self.site, tree, blobs).await?;
+        let launching = lock(&self.launching).take();
+        let running = match launching {
+            Some(task) => {
+                task.await.unwrap_or_else(|e| std::panic::resume_unwind(e.into_panic()))?
+            }
+            None => {
+                let exit = self.network.exit(self.site.rights(None));
+                Running::launch(&self.site, ready.layout, exit).await?
+            }
+        };
+        let sandbox = &running.sandbox;
+        if !ready.watch.is_empty() {
+            // A sandbox that is lost this early fails its first call, like any other.
+            drop(sandbox.guest().watch(ready.watch).await);
+        }
+        (self.site.observer)(Update::Sandbox { pid: sandbox.pid() });
+        *lock(&self.running) = Some(Arc::new(running));
+        Ok(ready.notes)
+    }
+
+    async fn perform(
+        &self,
+        permit: Permit,
+        interrupt: &CancellationToken,
+    ) -> Result<CallResult, Lost> {
+        let result = self.dispatch(&permit.spend(), interrupt).await?;
+        Ok(self.network.mask(result))
+    }
+
+    async fn save(&self, path: &str, text: &str) -> Result<(), Fault> {
+        let write =
+            FileCall::Write(WriteInput { file_path: path.to_owned(), content: text.to_owned() });
+        match self.guest()?.file(write, "/").await? {
+            FileReply::Error(cause) => Err(Fault::Refused(cause)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn checkpoint(&self, full: bool, blobs: Stage) -> Result<Option<Checkpoint>, Fault> {
+        self.workspace.checkpoint(self.guest()?, full, blobs).await
+    }
+
+    async fn freeze(&self) -> Result<bool, Lost> {
+        let sandbox = &self.running()?.sandbox;
+        if self.shell.has_tasks() || sandbox.guest().busy().await? {
+            return Ok(false);
+        }
+        sandbox.freeze().await.map(|()| true)
+    }
+
+    async fn thaw(&self) -> Result<(), Lost> {
+        self.running()?.sandbox.thaw().await
+    }
+
+    async fn stop(&self, keep: bool) -> Result<()> {
+        let sandbox = lock(&self.running).take();
+        if let Some(sandbox) = sandbox.and_then(Arc::into_inner) {
+            sandbox.stop().await;
+        }
+        self.shell.end_tasks().await;
+        self.workspace.release(self.site.session, keep).await
+    }
+
+    fn has_background_tasks(&self) -> bool {
+        self.shell.has_tasks()
+    }
+
+    fn take_news(&self) -> Vec<String> {
+        self.shell.take_news()
+    }
+
+    async fn death(&self) -> Lost {
+        match self.guest() {
+            Ok(guest) => guest.lost().await,
+            Err(lost) => lost,
+        }
+    }
+
+    async fn signal(&self) -> Signal {
+        self.network.signal().await
+    }
+}
+
+impl From<Lost> for Fault {
+    fn from(lost: Lost) -> Fault {
+        Fault::Lost(lost)
+    }
+}
+
+/// Nothing here is left half-changed by a panic, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,145 @@
+//! One running sandbox, with what its rights give it: a way out, volumes and caches.
+
+use outboard_config::{Cache, SandboxConfig};
+use outboard_sandbox::{Grants, Guest, Mounts, Sandbox, Spec, Volume};
+use outboard_workspace::{CacheHold, Layout};
+use tokio::task::JoinHandle;
+
+use super::Site;
+use super::relay::Exit;
+use crate::Result;
+use crate::error::blocking;
+
+/// Where npm's and pip's caches are inside. Cargo's is in its home.
+const CACHES: &str = "/var/cache/outboard";
+
+/// Dropping it kills the sandbox without waiting.
+pub struct Running {
+    pub sandbox: Sandbox,
+    relay: Option<JoinHandle<()>>,
+    layout: Layout,
+    _caches: Vec<(Cache, CacheHold)>,
+}
+
+/// Where one call runs.
+pub enum Place {
+    Main(Guest),
+    /// A sandbox of the call's own, under a profile.
+    Own(Box<Running>),
+}
+
+impl Running {
+    /// The session's main sandbox.
+    pub async fn launch(site: &Site, layout: Layout, exit: Exit) -> Result<Running> {
+        let rights = site.rights(None);
+        // Profiles use this sandbox's layer over cargo's home, so it is kept if any of them asks.
+        let cargo = site.config.profiles.values().any(|it| it.caches.contains(&Cache::Cargo));
+        let mut wanted = rights.caches.clone();
+        wanted.extend(cargo.then_some(Cache::Cargo));
+        Running::start(site, rights, wanted.into_iter().collect(), layout, exit, None).await
+    }
+
+    /// A second sandbox over this one's files.
+    pub async fn beside(&self, site: &Site, rights: &SandboxConfig, exit: Exit) -> Result<Running> {
+        let wanted = rights.caches.iter().copied().filter(|cache| *cache != Cache::Cargo).collect();
+        Running::start(site, rights, wanted, self.layout.clone(), exit, Some(&self.sandbox)).await
+    }
+
+    /// Returns once every process is dead and every connection closed.
+    pub async fn stop(self) {
+        self.sandbox.stop().await;
+        if let Some(relay) = self.relay {
+            _ = relay.await;
+        }
+    }
+
+    async fn start(
+        site: &Site,
+        rights: &SandboxConfig,
+        caches: Vec<Cache>,
+        layout: Layout,
+        exit: Exit,
+        first: Option<&Sandbox>,
+    ) -> Result<Running> {
+        let (caches, setup) = (hold(site, rights, caches).await?, exit.setup()?);
+        let volumes = rights.volumes.iter().cloned();
+        let mut grants = Grants {
+            files: setup.files,
+            volumes: volumes
+                .map(|it| Volume { host: it.host, inside: it.inside, writable: it.writable })
+                .collect(),
+            read_only_workspace: rights.workspace_read_only,
+            timezone: rights.timezone.clone(),
+            ..Grants::default()
+        };
+        let mut env = setup.env;
+        for (cache, CacheHold { dir, .. }) in &caches {
+            let variable = match cache {
+                Cache::Npm => "npm_config_cache",
+                Cache::Pip => "PIP_CACHE_DIR",
+                Cache::Cargo => {
+                    grants.cargo_cache = Some(dir.clone());
+                    continue;
+                }
+            };
+            let inside = format!("{CACHES}/{}", cache.name());
+            env.push((variable.to_owned(), inside.clone()));
+            grants.caches.push((dir.clone(), inside));
+        }
+        env.extend(rights.registry_env.clone().into_iter().chain(rights.env.clone()));
+
+        let Layout { dir, lower, shared, lock } = layout.clone();
+        let spec = Spec {
+            mounts: Mounts { dir, lower, shared, lock },
+            project: site.root.clone(),
+            env,
+            private: site.private.clone(),
+            grants,
+        };
+        let sandbox = match first {
+            Some(first) => site.launcher.launch_beside(first, spec).await?,
+            None => site.launcher.launch(spec).await?,
+        };
+        match exit.open(sandbox.guest()).await {
+            Ok(relay) => Ok(Running { sandbox, relay, layout, _caches: caches }),
+            Err(error) => {
+                sandbox.stop().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+async fn hold(
+    site: &Site,
+    rights: &SandboxConfig,
+    wanted: Vec<Cache>,
+) -> Result<Vec<(Cache, CacheHold)>> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (caches, root, expiry) = (site.caches.clone(), site.root.clone(), rights.cache_expiry);
+    blocking(move || {
+        caches.sweep()?;
+        // npm and pip write by renaming. Cargo relies on locks in its home, which is not shared.
+        let hold = |cache: Cache| caches.hold(&root, cache.name(), expiry, cache == Cache::Cargo);
+        wanted.into_iter().map(|cache| Ok((cache, hold(cache)?))).collect()
+    })
+    .await
+}
+
+impl Place {
+    pub fn guest(&self) -> &Guest {
+        match self {
+            Place::Main(guest) => guest,
+            Place::Own(running) => running.sandbox.guest(),
+        }
+    }
+
+    /// The call is over. Under a profile, so is every process that it started.
+    pub async fn leave(self) {
+        if let Place::Own(running) = self {
+            running.stop().await;
+        }
+    }
+}

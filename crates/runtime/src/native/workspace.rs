@@ -1,0 +1,161 @@
+//! The files under a sandbox, and their checkpoints by way of its guest.
+
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
+
+use outboard_core::blob::BlobRead;
+use outboard_core::{Hash, SessionId};
+use outboard_sandbox::{Download, Guest};
+use outboard_wire::scan::{AreaPath, Changes, Listing};
+use outboard_workspace::{Copies, Error, Layout, Source, WorkingCopy};
+use tokio::runtime::Handle;
+
+use super::{Site, lock};
+use crate::Result;
+use crate::error::blocking;
+use crate::ports::{Checkpoint, Fault, Lost, Stage};
+use crate::service::Update;
+
+#[derive(Clone)]
+pub enum Workspace {
+    Copy {
+        copies: Copies,
+        /// The session, then those it was forked from: whose saved ignored files it may use.
+        lineage: Vec<SessionId>,
+        current: Arc<Mutex<Option<WorkingCopy>>>,
+    },
+    /// An overlay on the user's directory, for `exec`. It has no checkpoints.
+    Live(Layout),
+}
+
+pub struct Ready {
+    pub layout: Layout,
+    pub watch: Vec<AreaPath>,
+    pub notes: Vec<String>,
+}
+
+impl Workspace {
+    pub fn copy(copies: Copies, lineage: Vec<SessionId>) -> Workspace {
+        Workspace::Copy { copies, lineage, current: Arc::default() }
+    }
+
+    /// Uses the copy that a new session's snapshot has just made.
+    pub fn adopt(&self, copy: WorkingCopy) {
+        if let Workspace::Copy { current, .. } = self {
+            *lock(current) = Some(copy);
+        }
+    }
+
+    pub async fn prepare(
+        &self,
+        site: &Arc<Site>,
+        tree: Option<Hash>,
+        blobs: Arc<dyn BlobRead>,
+    ) -> Result<Ready> {
+        let (copies, lineage, current) = match self {
+            Workspace::Copy { copies, lineage, current } => {
+                (copies.clone(), lineage.clone(), Arc::clone(current))
+            }
+            Workspace::Live(layout) => {
+                return Ok(Ready { layout: layout.clone(), watch: Vec::new(), notes: Vec::new() });
+            }
+        };
+        let missing =
+            || crate::Error::Failed("the session has no checkpoint to start from".to_owned());
+        let (site, tree) = (Arc::clone(site), tree.ok_or_else(missing)?);
+        blocking(move || {
+            let mut current = lock(&current);
+            let progress = |progress| (site.observer)(Update::Copying(progress));
+            let copy = match current.take().filter(|copy| copy.tree() == tree) {
+                Some(copy) => copy,
+                None => copies.restore(&site.root, &tree, &lineage, &*blobs, &progress)?,
+            };
+            let copy = current.insert(copy);
+            Ok(Ready {
+                layout: copy.layout(),
+                watch: copy.directories(),
+                notes: copy.notes().to_vec(),
+            })
+        })
+        .await
+    }
+
+    pub async fn checkpoint(
+        &self,
+        guest: Guest,
+        full: bool,
+        blobs: Stage,
+    ) -> Result<Option<Checkpoint>, Fault> {
+        let Workspace::Copy { current, .. } = self else { return Ok(None) };
+        let (current, source) = (Arc::clone(current), Remote { guest, runtime: Handle::current() });
+        blocking(move || {
+            let taken = lock(&current).as_mut().map(|copy| copy.checkpoint(&source, full, &blobs));
+            taken.transpose().map_err(|error| match source.guest.is_lost() {
+                Some(lost) => Fault::Lost(lost),
+                None => match error {
+                    Error::Limit { .. } | Error::BadName { .. } | Error::BadListing(_) => {
+                        Fault::Refused(error.to_string())
+                    }
+                    _ => Fault::Failed(error.into()),
+                },
+            })
+        })
+        .await
+    }
+
+    pub async fn release(&self, session: SessionId, keep: bool) -> Result<()> {
+        let Workspace::Copy { current, .. } = self else { return Ok(()) };
+        let copy = lock(current).take();
+        match copy {
+            Some(copy) if keep => Ok(blocking(move || copy.release(session)).await?),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The guest, for the scanner's blocking thread.
+struct Remote {
+    guest: Guest,
+    runtime: Handle,
+}
+
+fn broken(Lost(cause): Lost) -> io::Error {
+    io::Error::new(io::ErrorKind::BrokenPipe, cause)
+}
+
+impl Source for Remote {
+    fn changes(&self) -> io::Result<Changes> {
+        self.runtime.block_on(self.guest.changes()).map_err(broken)
+    }
+
+    fn list(&self, dirs: &[AreaPath]) -> io::Result<Vec<Listing>> {
+        self.runtime.block_on(self.guest.list(dirs)).map_err(broken)
+    }
+
+    fn open(&self, path: &AreaPath) -> io::Result<Box<dyn Read + '_>> {
+        let download = self.runtime.block_on(self.guest.fetch(path))?;
+        Ok(Box::new(RemoteFile { download, runtime: &self.runtime, piece: io::Cursor::default() }))
+    }
+
+    fn read_link(&self, path: &AreaPath) -> io::Result<Vec<u8>> {
+        self.runtime.block_on(self.guest.read_link(path))
+    }
+}
+
+struct RemoteFile<'a> {
+    download: Download,
+    runtime: &'a Handle,
+    piece: io::Cursor<Vec<u8>>,
+}
+
+impl Read for RemoteFile<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.position() >= self.piece.get_ref().len() as u64 {
+            match self.runtime.block_on(self.download.next())? {
+                Some(piece) => self.piece = io::Cursor::new(piece),
+                None => return Ok(0),
+            }
+        }
+        self.piece.read(buffer)
+    }
+}

@@ -1,0 +1,222 @@
+//! A sandbox's life: `none → running ⇄ frozen → released → none`, each change in the log.
+
+mod connections;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use connections::Connections;
+use futures_util::FutureExt;
+use outboard_core::Hash;
+use outboard_core::event::{Body, SandboxChange};
+use tokio::task::unconstrained;
+
+use crate::ports::{Fault, Lost, Sandbox};
+use crate::service::{Person, Update};
+use crate::{Journal, Result};
+
+/// A model that answers sooner than this is not worth freezing for.
+const FREEZE_AFTER: Duration = Duration::from_millis(20);
+/// How often a sandbox that is still busy is looked at again, and the longest that a repeated
+/// connection waits for its commit.
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    None,
+    Running,
+    Frozen,
+}
+
+/// A session's place for a sandbox. Its sub-agents sit in it too, each with its own journal.
+pub struct Seat {
+    sandbox: Arc<dyn Sandbox>,
+    idle: Duration,
+    phase: Phase,
+    /// How the last sandbox ended, and how many have.
+    last_end: SandboxChange,
+    ends: u64,
+    connections: Connections,
+}
+
+impl Seat {
+    pub fn new(sandbox: Arc<dyn Sandbox>, idle: Duration, person: Option<Arc<dyn Person>>) -> Seat {
+        let (last_end, connections) = (SandboxChange::Orphaned, Connections::new(person));
+        Seat { sandbox, idle, phase: Phase::None, last_end, ends: 0, connections }
+    }
+
+    pub(crate) fn sandbox(&self) -> Arc<dyn Sandbox> {
+        Arc::clone(&self.sandbox)
+    }
+
+    pub(crate) fn ends(&self) -> u64 {
+        self.ends
+    }
+
+    pub(crate) fn connections(&mut self) -> &mut Connections {
+        &mut self.connections
+    }
+
+    /// Tells a journal what happened here while it was away, that is, since `ends_seen`.
+    pub(crate) fn catch_up(&mut self, journal: &mut Journal, ends_seen: u64) {
+        let is_alive = self.phase != Phase::None;
+        if journal.state().has_sandbox() && (!is_alive || self.ends != ends_seen) {
+            journal.record(Body::Sandbox(self.last_end.clone()));
+        }
+        if is_alive && !journal.state().has_sandbox() {
+            self.record_start(journal);
+        }
+        self.connections.catch_up(journal);
+    }
+
+    /// Makes sure that a sandbox runs, on the journal's checkpoint.
+    pub(crate) async fn wake(&mut self, journal: &mut Journal) -> Result<()> {
+        if self.phase == Phase::Frozen {
+            match self.sandbox.thaw().await {
+                Ok(()) => (journal.observer())(Update::Thawed),
+                Err(lost) => self.bury(journal, lost).await?,
+            }
+        }
+        if self.phase == Phase::None {
+            let notes = self.sandbox.start(journal.state().tree(), journal.store().blobs()).await?;
+            self.record_start(journal);
+            notes.into_iter().for_each(|text| journal.record(Body::Notice { text }));
+        }
+        self.phase = Phase::Running;
+        Ok(())
+    }
+
+    /// The new tree, whose blobs go into the journal's next commit, and warnings for the model.
+    pub(crate) async fn checkpoint(
+        &mut self,
+        journal: &mut Journal,
+        full: bool,
+    ) -> Result<(Option<Hash>, Vec<String>), Fault> {
+        let stage = journal.store().stage();
+        let Some(checkpoint) = self.sandbox.checkpoint(full, stage.clone()).await? else {
+            return Ok((None, Vec::new()));
+        };
+        journal.attach(stage);
+        Ok((Some(checkpoint.tree), checkpoint.warnings))
+    }
+
+    /// Clears away a sandbox that died, or whose files cannot be kept.
+    pub(crate) async fn bury(&mut self, journal: &mut Journal, Lost(cause): Lost) -> Result<()> {
+        self.end(journal, SandboxChange::Died { cause }, None).await
+    }
+
+    /// Stops the sandbox in good order, after a full scan.
+    pub(crate) async fn release(&mut self, journal: &mut Journal) -> Result<()> {
+        if self.phase == Phase::Frozen
+            && let Err(lost) = self.sandbox.thaw().await
+        {
+            self.bury(journal, lost).await?;
+        }
+        if self.phase == Phase::None {
+            return Ok(());
+        }
+        match self.checkpoint(journal, true).await {
+            Ok((tree, _)) => self.end(journal, SandboxChange::Released, tree).await,
+            Err(Fault::Lost(lost)) => self.bury(journal, lost).await,
+            Err(Fault::Refused(cause)) => self.bury(journal, Lost(cause)).await,
+            Err(Fault::Failed(error)) => Err(error),
+        }
+    }
+
+    /// Drops a sandbox that may hold writes which the log does not.
+    pub(crate) async fn abandon(&mut self, journal: &mut Journal) -> Result<()> {
+        match self.phase {
+            Phase::None => Ok(()),
+            _ => self.end(journal, SandboxChange::Orphaned, None).await,
+        }
+    }
+
+    /// Waits for calls, and meanwhile answers the proxy.
+    pub(crate) async fn attend<T>(
+        &mut self,
+        journal: &mut Journal,
+        calls: impl Future<Output = T>,
+    ) -> Result<T> {
+        let (sandbox, clock) = (self.sandbox(), Arc::clone(journal.clock()));
+        let (mut calls, mut tick) = (pin!(calls), clock.sleep(TICK));
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut tick => {
+                    journal.flush().await?;
+                    tick = clock.sleep(TICK);
+                }
+                signal = sandbox.signal() => self.connections.handle(journal, signal).await?,
+                done = &mut calls => {
+                    // A refusal is queued before its client hears of it, but maybe after our look.
+                    while let Some(signal) = unconstrained(sandbox.signal()).now_or_never() {
+                        self.connections.handle(journal, signal).await?;
+                    }
+                    return Ok(done);
+                }
+            }
+        }
+    }
+
+    /// Waits for a model or a person, and meanwhile freezes the sandbox and at last releases it.
+    pub(crate) async fn rest<T>(
+        &mut self,
+        journal: &mut Journal,
+        answer: impl Future<Output = T>,
+    ) -> Result<T> {
+        let (sandbox, clock) = (self.sandbox(), Arc::clone(journal.clock()));
+        let (mut answer, mut timer) = (pin!(answer), clock.sleep(FREEZE_AFTER));
+        let began = clock.now();
+        loop {
+            let is_alive = self.phase != Phase::None;
+            tokio::select! {
+                biased;
+                done = &mut answer => return Ok(done),
+                lost = sandbox.death(), if is_alive => self.bury(journal, lost).await?,
+                () = &mut timer, if is_alive => {
+                    let rested = Duration::from_millis(clock.now().abs_diff(began));
+                    timer = clock.sleep(self.wind_down(journal, rested).await?);
+                }
+                signal = sandbox.signal() => self.connections.handle(journal, signal).await?,
+            }
+            journal.flush().await?;
+        }
+    }
+
+    /// Takes the next step towards release, and says when to look again.
+    async fn wind_down(&mut self, journal: &mut Journal, rested: Duration) -> Result<Duration> {
+        if rested >= self.idle && !self.sandbox.has_background_tasks() {
+            self.release(journal).await?;
+        } else if self.phase == Phase::Running {
+            match self.sandbox.freeze().await {
+                Ok(false) => {}
+                Ok(true) => {
+                    self.phase = Phase::Frozen;
+                    (journal.observer())(Update::Frozen);
+                }
+                Err(lost) => self.bury(journal, lost).await?,
+            }
+        }
+        let until_idle = self.idle.checked_sub(rested).filter(|_| self.phase == Phase::Frozen);
+        Ok(until_idle.unwrap_or(TICK).max(FREEZE_AFTER))
+    }
+
+    fn record_start(&self, journal: &mut Journal) {
+        let backend = self.sandbox.backend().to_owned();
+        journal.record(Body::Sandbox(SandboxChange::Started { backend }));
+    }
+
+    async fn end(
+        &mut self,
+        journal: &mut Journal,
+        change: SandboxChange,
+        tree: Option<Hash>,
+    ) -> Result<()> {
+        let keep = change == SandboxChange::Released;
+        journal.record_with(Body::Sandbox(change.clone()), tree);
+        (self.phase, self.last_end, self.ends) = (Phase::None, change, self.ends + 1);
+        self.connections.close_all();
+        self.sandbox.stop(keep).await
+    }
+}

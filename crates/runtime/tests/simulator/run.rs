@@ -1,0 +1,173 @@
+//! One session from start to finish, under as many owners as it takes, and then the invariants.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use outboard_core::blob::BlobWrite;
+use outboard_core::event::{Body, Context, DenialCode, Origin, Outcome, Terms};
+use outboard_core::history::entries;
+use outboard_core::{SessionId, State, replay};
+use outboard_runtime::driver::Driver;
+use outboard_runtime::service::Update;
+use outboard_runtime::{Journal, Result, Seat};
+use outboard_store::{Filter, InMemoryStore, Store};
+use tokio_util::sync::CancellationToken;
+
+use crate::model::{Strict, WINDOW};
+use crate::sandbox::{Mortal, lines};
+use crate::store::Crashing;
+use crate::world::World;
+
+const SESSION: SessionId = SessionId(1);
+const MAX_OWNERS: usize = 100;
+
+/// Each invariant that did not hold.
+pub async fn simulate(world: &World) -> Vec<String> {
+    let (store, turns) = (InMemoryStore::default(), 1 + world.roll(6));
+    let mut stale = Vec::new();
+    let mut is_done = false;
+    for _ in 0..MAX_OWNERS {
+        let mut owner = tokio::spawn(own(world.clone(), store.clone(), turns));
+        let usurper = async {
+            world.pass_time(600).await;
+            if !world.strikes("second owner", 4) {
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = &mut owner => is_done = matches!(outcome.unwrap(), Some(Outcome::Done)),
+            // Its leases end, but it lives on and does not know.
+            () = usurper => {
+                store.expire(SESSION);
+                store.sessions(&Filter::default()).await.unwrap().iter().for_each(|row| store.expire(row.id));
+                stale.push(owner);
+            }
+        }
+        if is_done {
+            break;
+        }
+    }
+    for owner in stale {
+        owner.await.unwrap();
+    }
+    if is_done { check(world, &store).await } else { vec!["the session never finished".into()] }
+}
+
+/// One process's life. `None` if it crashed or failed.
+async fn own(world: World, inner: InMemoryStore, turns: u64) -> Option<Outcome> {
+    let crash = CancellationToken::new();
+    let store = Arc::new(Crashing { inner, world: world.clone(), crash: crash.clone() });
+    crash.run_until_cancelled(resume(world, store, turns)).await?.ok()
+}
+
+async fn resume(world: World, store: Arc<Crashing>, turns: u64) -> Result<Outcome> {
+    let watcher = world.clone();
+    let observer = Arc::new(move |update: Update<'_>| {
+        if let Update::Logged(entry) = update {
+            watcher.facts().acknowledged.push(entry.event.clone());
+        }
+    });
+    let mut journal =
+        Journal::open(store, Arc::new(world.clone()), observer, SESSION, "owner").await?;
+    if journal.is_new() {
+        begin(&mut journal);
+    } else {
+        journal.record_resume();
+        if world.strikes("message on resume", 4) {
+            journal.record(Body::Message { text: "go on".into() });
+        }
+    }
+    let seat = Seat::new(Arc::new(Mortal::new(world.clone())), Duration::from_secs(2), None);
+    let mut driver =
+        Driver::new(journal, seat, Some(Arc::new(Strict { world: world.clone(), turns })));
+
+    let interrupt = CancellationToken::new();
+    if world.strikes("interrupt", 8) {
+        let (world, interrupt) = (world.clone(), interrupt.clone());
+        tokio::spawn(async move {
+            world.pass_time(300).await;
+            interrupt.cancel();
+        });
+    }
+    loop {
+        let outcome = driver.run(&interrupt).await?;
+        let Outcome::Waiting { approval } = outcome else {
+            return driver.close().await.map(|()| outcome);
+        };
+        let (approval, approved) = (approval.id, world.roll(4) > 0);
+        let answer = Body::ApprovalAnswered { approval, approved, message: None, by: "me".into() };
+        if approval.0.session == SESSION {
+            driver.journal.record(answer);
+        } else {
+            let mut child = driver.journal.open_beside(approval.0.session).await?;
+            child.record(answer);
+            child.flush().await?;
+        }
+    }
+}
+
+fn begin(journal: &mut Journal) {
+    let stage = journal.store().stage();
+    journal.record_with(Body::Created(Origin::default()), Some(stage.put(b"").unwrap()));
+    journal.attach(stage);
+    let mut terms = Terms::default();
+    terms.permissions.ask.push("Bash(ask)".parse().unwrap());
+    journal.record(Body::Terms(Box::new(terms)));
+    journal.record(Body::Context(Context {
+        model: "strict".into(),
+        window: WINDOW,
+        ..Context::default()
+    }));
+    journal.record(Body::Message { text: "work".into() });
+}
+
+async fn check(world: &World, store: &InMemoryStore) -> Vec<String> {
+    let mut broken: Vec<String> = Vec::new();
+    let mut logs = std::collections::BTreeMap::new();
+    for row in store.sessions(&Filter::default()).await.unwrap() {
+        logs.insert(row.id, store.events(row.id).await.unwrap());
+    }
+
+    let facts = world.facts();
+    for event in &facts.acknowledged {
+        if logs.get(&event.id.session).and_then(|log| log.get(event.id.seq as usize)) != Some(event)
+        {
+            broken.push(format!("an acknowledged event was lost: {event:?}"));
+        }
+    }
+    let repeated = facts.effects.iter().filter(|(_, count)| **count > 1);
+    broken.extend(repeated.map(|(call, _)| format!("an effect was repeated: {call}")));
+    broken.extend(
+        facts.invalid_requests.iter().map(|problem| format!("a request was invalid: {problem}")),
+    );
+    drop(facts);
+
+    let mut finished = Vec::new();
+    for entry in logs.values().cloned().flat_map(entries) {
+        match (&entry.event.body, entry.call) {
+            (Body::Finished { result, .. }, Some(call)) => {
+                match result.denial.as_ref().map(|denial| denial.code) {
+                    None if call.name == "Bash" => finished.push(call.id),
+                    Some(DenialCode::OutcomeUnknown) => world.saw("unknown outcome"),
+                    _ => {}
+                }
+            }
+            (Body::Compacted { .. }, _) => world.saw("compaction"),
+            (Body::Withheld { .. }, _) => world.saw("withheld result"),
+            (Body::ApprovalAnswered { .. }, _) if entry.in_sub_agent => {
+                world.saw("sub-agent approval")
+            }
+            _ => {}
+        }
+    }
+    let mut written = lines(&*store.blobs(), &State::fold(&logs[&SESSION]).tree().unwrap());
+    finished.sort();
+    written.sort();
+    if finished != written {
+        broken.push(format!("the files hold {written:?}, but the finished calls are {finished:?}"));
+    }
+    let differences = logs.values().filter_map(|log| replay::first_difference(log));
+    broken.extend(differences.map(|difference| format!("a replay differs: {difference:?}")));
+    broken
+}
