@@ -1,0 +1,88 @@
+//! What a command works with.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use outboard_config::Home;
+use outboard_core::SessionId;
+use outboard_runtime::service::{Flags, Options, Update};
+use outboard_runtime::{Local, Service};
+use outboard_workspace::Project;
+use serde_json::Value;
+
+use crate::Result;
+use crate::cli::Common;
+use crate::exit::{Failure, Status};
+use crate::term::{self, Line};
+
+pub struct App {
+    pub service: Box<dyn Service>,
+    pub home: Home,
+    pub flags: Flags,
+    pub json: bool,
+    /// From `-C`, and absolute.
+    pub given_dir: Option<PathBuf>,
+}
+
+impl App {
+    pub fn new(common: Common) -> Result<App> {
+        let Common { dir, config, model, sandbox, allow_hosts, server, json } = common;
+        if server.is_some() {
+            let message = "--server is not supported by this release; leave it out to work locally";
+            return Err(Failure::usage(message));
+        }
+        let given_dir = dir.as_deref().map(directory).transpose()?;
+        let home = Home::locate(&variable)?;
+        let flags = Flags { config, model, sandbox, allow_hosts };
+        Ok(App { service: Box::new(Local::new(home.clone())), home, flags, json, given_dir })
+    }
+
+    pub fn dir(&self) -> Result<PathBuf> {
+        self.given_dir.clone().map_or_else(|| directory(Path::new(".")), Ok)
+    }
+
+    /// The top of the repository, where its `outboard.yaml` is.
+    pub fn project_root(&self) -> Result<PathBuf> {
+        Ok(Project::discover(&self.dir()?).map_err(outboard_runtime::Error::from)?.root)
+    }
+
+    pub async fn resolve(&self, prefix: &str) -> Result<SessionId> {
+        Ok(self.service.resolve(prefix).await?)
+    }
+
+    /// For work that shows nothing but its warnings.
+    pub fn quiet_options(&self) -> Options {
+        let observer = Arc::new(|update: Update<'_>| {
+            if let Update::Warning(text) = update {
+                term::warn(text);
+            }
+        });
+        Options { flags: self.flags.clone(), check: None, observer, person: None }
+    }
+
+    /// Prints a command's result on stdout, in the form that was asked for.
+    pub fn print(&self, json: &Value, lines: impl IntoIterator<Item = Line>) -> Result {
+        if self.json { term::json(json) } else { term::out(lines) }?;
+        Ok(Status::DONE)
+    }
+
+    /// The command that goes on with a session. Flags are not stored, so it repeats them.
+    pub fn resume_command(&self, id: SessionId) -> String {
+        let config = self.flags.config.iter().map(|path| ("config", path.to_string_lossy()));
+        let sandbox = self.flags.sandbox.iter().map(|kind| ("sandbox", kind.into()));
+        let hosts = self.flags.allow_hosts.iter().map(|host| ("allow-host", host.into()));
+        let flags = config.chain(sandbox).chain(hosts);
+        let flags = flags.map(|(name, value)| format!(" --{name} {}", term::quote(&value)));
+        format!("outboard resume {}{}", id.short(), flags.collect::<String>())
+    }
+}
+
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn directory(path: &Path) -> Result<PathBuf> {
+    // Only a directory has a `.` in it.
+    let found = path.join(".").metadata().and_then(|_| path.canonicalize());
+    found.map_err(|cause| Failure::usage(format!("cannot work in {}: {cause}", path.display())))
+}

@@ -1,0 +1,56 @@
+//! `fork` and `rewind`.
+
+use serde_json::json;
+
+use crate::Result;
+use crate::app::App;
+use crate::term::{self, Line};
+use crate::view::json;
+
+#[derive(clap::Args)]
+pub struct Fork {
+    /// The session, or the start of its id
+    id: String,
+    /// The last step to keep; 0 is the start [default: the latest]
+    #[arg(long, value_name = "STEP")]
+    at: Option<u64>,
+}
+
+#[derive(clap::Args)]
+pub struct Rewind {
+    /// The session, or the start of its id
+    id: String,
+    /// The last step to keep; 0 is the start
+    #[arg(long, value_name = "STEP")]
+    to: u64,
+}
+
+impl Fork {
+    pub async fn run(self, app: &App) -> Result {
+        let from = app.resolve(&self.id).await?;
+        let id = app.service.fork(from, self.at).await?;
+        let step = app.service.session(id).await?.summary.steps;
+        if !app.json {
+            let resume = app.resume_command(id);
+            term::err([Line::plain(format!(
+                "Forked {} at step {step}. `{resume} \"MESSAGE\"` goes on from there.",
+                from.short()
+            ))]);
+        }
+        let forked = json::object("forked", id, json!({ "from": from, "step": step }));
+        app.print(&forked, [Line::plain(id.to_string())])
+    }
+}
+
+impl Rewind {
+    pub async fn run(self, app: &App) -> Result {
+        let (id, step) = (app.resolve(&self.id).await?, self.to);
+        app.service.rewind(id, step).await?;
+        let resume = app.resume_command(id);
+        let said = format!(
+            "Rewound {} to step {step}. `{resume} \"MESSAGE\"` goes on from there.",
+            id.short()
+        );
+        app.print(&json::object("rewound", id, json!({ "step": step })), [Line::plain(said)])
+    }
+}

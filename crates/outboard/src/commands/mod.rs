@@ -1,0 +1,101 @@
+//! The commands. Each is a module with its `Args` and a `run`, and two lines here.
+
+mod apply;
+mod approvals;
+mod cache;
+mod completions;
+mod config;
+mod demo;
+mod diff;
+mod doctor;
+mod exec;
+mod export;
+mod history;
+mod replay;
+mod run;
+mod sessions;
+mod show;
+mod upkeep;
+
+use crate::Result;
+use crate::app::App;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run an agent on the current directory
+    Run(run::Start),
+    /// Go on with a session: after a crash, an approval, or with a new message
+    Resume(run::Resume),
+    /// Run one command in a sandbox, with no model
+    Exec(exec::Args),
+    /// List sessions
+    Sessions(sessions::Args),
+    /// Print a session's transcript, with step numbers
+    Show(show::Args),
+    /// Print a session's changes as a patch that `git apply` takes
+    Diff(diff::Args),
+    /// Merge a session's changes into its directory
+    Apply(apply::Args),
+    /// Make a new session from a past step
+    Fork(history::Fork),
+    /// Take a session's conversation and files back to a step
+    Rewind(history::Rewind),
+    /// Write a session to one portable file
+    Export(export::Args),
+    /// Run recordings again with no model, and compare
+    Replay(replay::Args),
+    /// List the calls that wait for an approval
+    Approvals(approvals::List),
+    /// Let a waiting call run
+    Approve(approvals::Approve),
+    /// Refuse a waiting call
+    Deny(approvals::Deny),
+    /// Delete sessions
+    Rm(upkeep::Remove),
+    /// Reclaim the space that no session needs
+    Gc(upkeep::Collect),
+    /// List or clear dependency caches
+    Cache(cache::Args),
+    /// Write a first outboard.yaml for the project
+    Init(config::Init),
+    /// Accept the project's outboard.yaml as it is now
+    Trust(config::Trust),
+    /// Print the JSON Schema of outboard.yaml, for editors
+    Schema(config::Schema),
+    /// Watch a scripted model fix a small project; needs no key
+    Demo(demo::Args),
+    /// Find out what this machine supports, by launching a sandbox
+    Doctor(doctor::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub async fn run(self, app: &App) -> Result {
+        match self {
+            Command::Run(args) => args.run(app).await,
+            Command::Resume(args) => args.run(app).await,
+            Command::Exec(args) => args.run(app).await,
+            Command::Sessions(args) => args.run(app).await,
+            Command::Show(args) => args.run(app).await,
+            Command::Diff(args) => args.run(app).await,
+            Command::Apply(args) => args.run(app).await,
+            Command::Fork(args) => args.run(app).await,
+            Command::Rewind(args) => args.run(app).await,
+            Command::Export(args) => args.run(app).await,
+            Command::Replay(args) => args.run(app).await,
+            Command::Approvals(args) => args.run(app).await,
+            Command::Approve(args) => args.run(app).await,
+            Command::Deny(args) => args.run(app).await,
+            Command::Rm(args) => args.run(app).await,
+            Command::Gc(args) => args.run(app).await,
+            Command::Cache(args) => args.run(app).await,
+            Command::Init(args) => args.run(app),
+            Command::Trust(args) => args.run(app),
+            Command::Schema(args) => args.run(app),
+            Command::Demo(args) => args.run(app).await,
+            Command::Doctor(args) => args.run(app).await,
+            Command::Completions(args) => args.run(),
+        }
+    }
+}

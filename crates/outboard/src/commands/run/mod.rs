@@ -1,0 +1,93 @@
+//! `run` and `resume`.
+
+mod ending;
+mod job;
+mod task;
+mod watcher;
+
+use std::path::PathBuf;
+
+pub use job::{Job, Plan};
+use outboard_core::event::{Body, Outcome};
+
+use crate::Result;
+use crate::app::App;
+use crate::exit::Failure;
+
+#[derive(clap::Args)]
+pub struct Start {
+    /// What to do; `-` reads it from stdin. Without it, a conversation
+    task: Option<String>,
+    #[command(flatten)]
+    wishes: Wishes,
+}
+
+#[derive(clap::Args)]
+pub struct Resume {
+    /// The session, or the start of its id
+    id: String,
+    /// What to tell the agent; `-` reads it from stdin
+    message: Option<String>,
+    #[command(flatten)]
+    wishes: Wishes,
+}
+
+#[derive(clap::Args, Default)]
+pub struct Wishes {
+    /// Merge the changes into the directory, if the task gets done
+    #[arg(long)]
+    pub apply: bool,
+    /// The task is done only when CMD passes in the sandbox
+    #[arg(long, value_name = "CMD")]
+    pub check: Option<String>,
+    /// Write the agent's output files, the patch and the result to DIR
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
+}
+
+impl Start {
+    pub async fn run(self, app: &App) -> Result {
+        let task = self.task.map(task::read).transpose()?;
+        let job = Job::new(app, self.wishes)?;
+        let plan = match task {
+            Some(task) => Plan::Turn(Some(task)),
+            None if job.can_converse() => Plan::Conversation,
+            None => {
+                return Err(Failure::usage(
+                    "there is no task: use `outboard run \"TASK\"`, or `outboard run -` to read it \
+                     from stdin. A conversation needs a terminal, and no --json",
+                ));
+            }
+        };
+        let session = job.unless_stopped(app.service.create(&app.dir()?, job.options())).await?;
+        let ending = job.work(session, plan).await;
+        if ending.is_blank() {
+            app.service.remove(ending.id).await?;
+            return Ok(job.status(&ending));
+        }
+        Ok(job.finish(ending).await)
+    }
+}
+
+impl Resume {
+    pub async fn run(self, app: &App) -> Result {
+        let message = self.message.map(task::read).transpose()?;
+        let row = app.service.session(app.resolve(&self.id).await?).await?;
+        let is_done = row.summary.outcome == Some(Outcome::Done) && row.owner.is_none();
+        let nothing_to_do = is_done && message.is_none() && self.wishes.check.is_none();
+        let job = Job::new(app, self.wishes)?;
+
+        // Saying how it ended takes neither a model nor a sandbox.
+        if nothing_to_do && !job.can_converse() {
+            let entries = app.service.transcript(row.id, false).await?;
+            let answer = entries.iter().rev().find_map(|entry| match &entry.event.body {
+                Body::Turn(reply) => Some(reply.text()),
+                _ => None,
+            });
+            return Ok(job.finish(job.recall(row, answer.unwrap_or_default())).await);
+        }
+        let session = job.unless_stopped(app.service.open(row.id, job.options())).await?;
+        let plan = if nothing_to_do { Plan::Conversation } else { Plan::Turn(message) };
+        Ok(job.finish(job.work(session, plan).await).await)
+    }
+}

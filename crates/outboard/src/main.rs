@@ -1,0 +1,29 @@
+//! The `outboard` binary: arguments, terminal output and wiring.
+
+mod app;
+mod cli;
+mod commands;
+mod exit;
+mod files;
+mod signals;
+mod term;
+mod view;
+
+use app::App;
+use cli::Cli;
+use exit::{Failure, Status};
+
+fn main() {
+    let cli = Cli::from_arguments();
+    let manners = cli.manners();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let ended = match &runtime {
+        Ok(runtime) => runtime.block_on(async { cli.command.run(&App::new(cli.common)?).await }),
+        Err(error) => Err(Failure::failed(format!("cannot start: {error}"))),
+    };
+    // Dropping the runtime would wait for any thread that is still reading stdin.
+    ended.unwrap_or_else(|failure| failure.report(manners)).exit()
+}
+
+/// What every command returns.
+type Result<T = Status> = std::result::Result<T, Failure>;

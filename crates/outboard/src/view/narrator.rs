@@ -1,0 +1,184 @@
+//! Turns a session's events into lines, alike for a live run and for `show`.
+
+use outboard_core::SessionId;
+use outboard_core::conversation::{Block, Call, Reply};
+use outboard_core::event::{Body, HostGrant, SandboxChange};
+use outboard_core::history::Entry;
+use outboard_core::tool::{AGENT, BASH, EXEC};
+
+use super::call::{self, Fold, under_heading};
+use super::session;
+use crate::term::units::counted;
+use crate::term::{Line, Style, wrap};
+
+#[derive(Default)]
+pub struct Narrator {
+    /// Fold and cut nothing.
+    pub full: bool,
+    /// Where prose is wrapped, if on a screen.
+    pub columns: Option<usize>,
+    /// Calls whose heading is out and whose result is not, outermost first.
+    announced: Vec<(SessionId, String)>,
+    /// A sandbox was lost, and none has replaced it yet.
+    bereft: bool,
+    /// An announced call has started once more.
+    rerun: bool,
+}
+
+impl Narrator {
+    pub fn new(full: bool, columns: Option<usize>) -> Narrator {
+        Narrator { full, columns, ..Narrator::default() }
+    }
+
+    /// `nested` is for the entries of a sub-agent that is shown within its parent.
+    pub fn tell(&mut self, entry: &Entry, nested: bool) -> Vec<Line> {
+        if !nested {
+            return self.describe(entry);
+        }
+        let lines = match &entry.event.body {
+            // Its task and its report are part of the parent's call.
+            Body::Message { .. } | Body::Stopped(_) | Body::Resumed { .. } if !self.full => {
+                Vec::new()
+            }
+            Body::Turn(reply) if !self.full => match reply.calls().next() {
+                Some(_) => Fold::OTHER.lines(&reply.text(), |line| Line::plain(line)),
+                None => Vec::new(),
+            },
+            _ => self.describe(entry),
+        };
+        let margin = Line::of(Style::Dim, "    ┆ ");
+        lines.into_iter().map(|line| line.after(&margin)).collect()
+    }
+
+    /// A paragraph, with a blank line before it.
+    pub fn prose(&self, style: Style, prefix: &str, text: &str) -> Vec<Line> {
+        let text = text.trim_matches(['\n', '\r']);
+        let rows = text.lines().flat_map(|line| match self.columns {
+            Some(columns) => wrap(line, columns.saturating_sub(prefix.len() + 1)),
+            None => vec![line.to_owned()],
+        });
+        let rows = rows.map(|row| Line::of(Style::Cyan, prefix).and(style, row));
+        (!text.is_empty()).then(Line::default).into_iter().chain(rows).collect()
+    }
+
+    fn describe(&mut self, entry: &Entry) -> Vec<Line> {
+        let aside = |style, text: String| {
+            under_heading(Fold::OTHER.unless(self.full).lines(&text, |line| Line::of(style, line)))
+        };
+        let milestone = |text: String| vec![Line::default(), Line::of(Style::Yellow, text)];
+        match (&entry.event.body, &entry.call) {
+            (Body::Message { text }, _) => self.prose(Style::Bold, "> ", text),
+            (Body::Turn(reply), _) => self.turn(reply),
+            (Body::Started { .. }, Some(call)) => self.start(entry, call),
+            (Body::Finished { result, .. }, Some(call)) => {
+                let mut lines = self.heading_unless_out(entry, call);
+                self.announced.pop();
+                lines.extend(call::result(call, result, entry.step.is_none(), self.full));
+                lines
+            }
+            (Body::ApprovalAsked { reason, .. }, Some(call)) => {
+                let waits = aside(Style::Yellow, format!("? needs approval: {reason}"));
+                [self.heading_unless_out(entry, call), waits].concat()
+            }
+            (Body::ApprovalAnswered { approved: true, by, .. }, _) => {
+                aside(Style::Green, format!("✓ approved by {by}"))
+            }
+            (Body::HostAnswered { host, grant }, _) => aside(Style::Dim, host_answer(host, *grant)),
+            (Body::ConnectionRefused { denial, .. }, _) => {
+                under_heading(call::refusal(denial, self.full))
+            }
+            (Body::Connected { host, .. }, _) if self.full => {
+                aside(Style::Dim, format!("connected to {host}"))
+            }
+            (Body::Sandbox(change), _) => under_heading(self.sandbox(change).into_iter().collect()),
+            (Body::Notice { text }, _) => aside(Style::Dim, format!("note: {text}")),
+            (Body::LossNotice { text }, _) if self.full => {
+                aside(Style::Dim, format!("note: {text}"))
+            }
+            (Body::Withheld { calls, error }, _) => {
+                let withheld = counted(calls.len(), "result");
+                aside(
+                    Style::Yellow,
+                    format!("! the provider refused a request, so {withheld} withheld: {error}"),
+                )
+            }
+            (Body::Compacted { summary, history_file, .. }, _) => {
+                let mut lines = milestone(format!(
+                    "≡ The conversation was compacted. All of it is in {history_file}."
+                ));
+                lines.extend(self.prose(Style::Dim, "", if self.full { summary } else { "" }));
+                lines
+            }
+            (Body::Forked { from, step }, _) => {
+                self.announced.clear();
+                milestone(format!("↳ Forked from {} at step {step}.", from.short()))
+            }
+            (Body::Rewound { step }, _) => {
+                self.announced.clear();
+                milestone(format!("↶ Rewound to step {step}; later steps were abandoned."))
+            }
+            (Body::Resumed { owner }, _) if self.full => {
+                aside(Style::Dim, format!("resumed by {owner}"))
+            }
+            (Body::Stopped(outcome), _) => session::stop(outcome),
+            _ => Vec::new(),
+        }
+    }
+
+    fn turn(&self, reply: &Reply) -> Vec<Line> {
+        let thoughts = reply.blocks.iter().filter(|_| self.full).flat_map(|block| match block {
+            Block::Thinking { text, .. } => self.prose(Style::Dim, "", text),
+            _ => Vec::new(),
+        });
+        thoughts.chain(self.prose(Style::Plain, "", &reply.text())).collect()
+    }
+
+    /// Calls that take time run alone and are announced at once. Others may run side by side, so
+    /// their headings wait for their results.
+    fn start(&mut self, entry: &Entry, call: &Call) -> Vec<Line> {
+        if ![BASH, EXEC, AGENT].contains(&call.name.as_str()) {
+            return Vec::new();
+        }
+        let heading = self.heading_unless_out(entry, call);
+        self.rerun = self.bereft && heading.is_empty();
+        heading
+    }
+
+    /// Either way, the call is then the last one announced.
+    fn heading_unless_out(&mut self, entry: &Entry, call: &Call) -> Vec<Line> {
+        let key = (entry.event.id.session, call.id.clone());
+        if let Some(at) = self.announced.iter().position(|announced| *announced == key) {
+            self.announced.truncate(at + 1);
+            return Vec::new();
+        }
+        self.announced.push(key);
+        call::heading(call, entry.step, self.full)
+    }
+
+    fn sandbox(&mut self, change: &SandboxChange) -> Option<Line> {
+        let is_loss = matches!(change, SandboxChange::Died { .. } | SandboxChange::Orphaned);
+        let was_bereft = std::mem::replace(&mut self.bereft, is_loss);
+        let text = match change {
+            SandboxChange::Died { cause } => format!("! the sandbox died: {cause}"),
+            SandboxChange::Orphaned => {
+                "! the sandbox ended with the process that ran it".to_owned()
+            }
+            SandboxChange::Started { .. } if was_bereft => match std::mem::take(&mut self.rerun) {
+                true => "↻ running it again in a new sandbox, from the last checkpoint".to_owned(),
+                false => "↻ a new sandbox goes on from the last checkpoint".to_owned(),
+            },
+            _ => return None,
+        };
+        Some(Line::of(Style::Yellow, text))
+    }
+}
+
+fn host_answer(host: &str, grant: Option<HostGrant>) -> String {
+    let answer = match grant {
+        Some(HostGrant::Once) => "allowed once",
+        Some(HostGrant::Session) => "allowed for this session",
+        Some(HostGrant::Saved) => "allowed, and saved in the config",
+        None => "not allowed",
+    };
+    format!("{host}: {answer}")
+}
