@@ -128,6 +128,11 @@ pub enum Body {
         calls: Vec<String>,
         error: String,
     },
+    /// A secret was masked in earlier events, so the model's prefix has changed.
+    Redacted {
+        by: String,
+        reason: String,
+    },
     Stopped(Outcome),
 }
 

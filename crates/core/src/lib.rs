@@ -4,6 +4,7 @@
 //! session is one of those answers, carried out by the driver and appended as an event.
 
 pub mod approval;
+pub mod audit;
 pub mod blob;
 pub mod budget;
 pub mod conversation;
@@ -12,7 +13,9 @@ pub mod event;
 pub mod gate;
 pub mod history;
 mod id;
+pub mod memory;
 mod next;
+pub mod redact;
 pub mod replay;
 mod state;
 pub mod text;

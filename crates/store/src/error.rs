@@ -55,6 +55,23 @@ pub enum Error {
          ({cause}); `outboard rm` that session and its forks, then try again"
     )]
     Unwalkable { session: SessionId, cause: String },
+    #[error("entry {0} of the ledger is damaged; `outboard audit verify` says more")]
+    DamagedLedger(u64),
+    #[error(
+        "the secret is masked, but the store's files may still hold a copy, because another \
+         process is reading them; run the same command again when it has finished"
+    )]
+    NotPurged,
+    #[error("memory changed while this write was being merged, so nothing was written; try again")]
+    MemoryMoved,
+    #[error("{path} cannot be stored: {refusal}")]
+    BadMemory { path: String, refusal: outboard_core::memory::Refusal },
+    #[error(
+        "version {number} of the memory file {path} is damaged; restore the store from a backup"
+    )]
+    DamagedMemory { number: u64, path: String },
+    #[error(transparent)]
+    Secret(#[from] outboard_core::redact::BadSecret),
     #[error(transparent)]
     Blob(#[from] BlobError),
     #[error(transparent)]

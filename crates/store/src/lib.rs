@@ -1,11 +1,16 @@
-//! The log and its blobs: [`SqliteStore`] on disk, and [`MemoryStore`] for the simulator.
+//! The log, its blobs and memory: [`SqliteStore`] on disk, and [`InMemoryStore`] for the simulator.
 
 mod append;
+pub mod audit;
+mod chain;
+mod codec;
 mod error;
 pub mod export;
+mod in_memory;
 mod json;
-mod memory;
+pub mod memory;
 mod prefix;
+mod sql;
 mod sqlite;
 mod stage;
 
@@ -18,9 +23,12 @@ use outboard_core::blob::BlobRead;
 use outboard_core::event::{Event, SessionKind, Summary};
 use outboard_core::{Hash, SessionId};
 
+use audit::AuditLog;
+pub use audit::Cause;
 pub use error::{Error, Result};
+pub use in_memory::InMemoryStore;
 pub use json::{MAX_EVENT_BYTES, MAX_EVENT_DEPTH};
-pub use memory::MemoryStore;
+pub use memory::Memory;
 pub use prefix::MAX_MATCHES;
 pub use sqlite::SqliteStore;
 pub use stage::Stage;
@@ -50,13 +58,19 @@ pub trait Store: Send + Sync {
     /// The one session whose id begins with `prefix`.
     async fn resolve(&self, prefix: &str) -> Result<SessionId>;
 
-    /// Removes the session and its sub-agents, unless one of them is owned. Events stay for as
-    /// long as a fork reaches them.
-    async fn remove(&self, session: SessionId) -> Result<()>;
+    /// Removes the session and its sub-agents, unless one of them is owned. Each leaves a tombstone
+    /// and its events' headers. Bodies stay for as long as a fork reaches them.
+    async fn remove(&self, session: SessionId, cause: Cause) -> Result<()>;
 
     /// Deletes the blobs that no event's tree reaches. Gives up with [`Error::Busy`] if a used
     /// [`Stage`] stays alive.
     async fn collect(&self, reach: Reach) -> Result<Collected>;
+
+    /// What the functions of [`audit`] work on.
+    fn audit(&self) -> &dyn AuditLog;
+
+    /// The tenant's shared memory. A step's writes to it commit in its [`Batch`].
+    fn memory(&self) -> Memory;
 
     /// The committed blobs.
     fn blobs(&self) -> Arc<dyn BlobRead>;
@@ -105,9 +119,11 @@ pub struct Batch {
     pub summary: Summary,
     /// All that was put in these so far is committed too.
     pub blobs: Vec<Stage>,
+    /// If memory has moved since these were drafted, the commit fails: [`Error::MemoryMoved`].
+    pub memory: memory::Changes,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SessionRow {
     pub id: SessionId,
     /// The time of its first event.

@@ -87,6 +87,7 @@ impl State {
                 self.compact(summary, history_file);
             }
             Body::Withheld { calls, .. } => self.transcript.withhold(calls),
+            Body::Redacted { .. } => self.transcript.strip_thinking(),
             Body::Stopped(outcome) => {
                 self.outcome = Some(outcome.clone());
                 self.start_afresh();
@@ -102,6 +103,7 @@ impl State {
                 | Body::Resumed { .. }
                 | Body::Forked { .. }
                 | Body::Rewound { .. }
+                | Body::Redacted { .. }
                 | Body::Message { .. }
         );
         if self.outcome.is_none() && !follows_a_pause {

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::conversation::{Answer, Block, Message, Part, Usage};
+use crate::redact::is_void;
 
 /// On the careful side for code and JSON, which take more tokens than prose.
 const BYTES_PER_TOKEN: usize = 3;
@@ -87,7 +88,8 @@ impl Transcript {
         }
         // Thinking alone would leave an empty message once it is stripped.
         if !blocks.iter().all(|block| matches!(block, Block::Thinking { .. })) {
-            Arc::make_mut(&mut self.messages).push(Message::Assistant(blocks.to_vec()));
+            let sent = blocks.iter().filter(|block| !is_void(block)).cloned().collect();
+            Arc::make_mut(&mut self.messages).push(Message::Assistant(sent));
         }
     }
 

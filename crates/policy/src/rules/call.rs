@@ -11,6 +11,8 @@ use super::{BASH, EXEC, Places, Rule, Subject, binding};
 const MAX_QUOTED: usize = 200;
 /// How many directories a script's `cd` commands are followed into.
 const MAX_DIRECTORIES: usize = 64;
+/// The longest of those directories, in bytes.
+const MAX_DIRECTORY_BYTES: usize = 4096;
 
 pub struct Call<'a> {
     subject: &'a Subject<'a>,
@@ -22,9 +24,9 @@ pub struct Call<'a> {
 }
 
 pub struct File {
-    access: Access,
+    pub access: Access,
     /// Absolute and canonical.
-    path: String,
+    pub path: String,
     /// False where it depends on something that the shell computes.
     certain: bool,
 }
@@ -187,10 +189,14 @@ fn redirected_files(script: &Script, places: &Places, start: &[&str]) -> Vec<Fil
         return Vec::new();
     }
     let mut directories = vec![start.to_vec()];
-    let mut followed = true;
-    for target in &script.directories {
+    let mut followed = script.directories.len() <= MAX_DIRECTORIES;
+    for target in script.directories.iter().take(MAX_DIRECTORIES) {
         let reached: Vec<_> = directories.iter().map(|d| places.resolve(d, &target.text)).collect();
-        directories.extend(reached);
+        let is_short = |names: &Vec<&str>| {
+            names.iter().map(|n| n.len() + 1).sum::<usize>() <= MAX_DIRECTORY_BYTES
+        };
+        followed &= reached.iter().all(is_short);
+        directories.extend(reached.into_iter().filter(is_short));
         directories.sort_unstable();
         directories.dedup();
         if target.is_computed() || directories.len() > MAX_DIRECTORIES {

@@ -5,6 +5,7 @@
 
 mod call;
 mod commands;
+mod narrowest;
 mod path;
 mod rule;
 mod segment;
@@ -17,6 +18,7 @@ mod wildcard;
 use serde::{Deserialize, Serialize};
 
 use call::{Call, Part};
+pub use narrowest::{fetched_endpoint, narrowest};
 use path::{Access, PathIndex};
 pub use rule::{BadRule, Default, MAX_RULE_BYTES, Permissions, Rule};
 use set::RuleSet;

@@ -142,7 +142,7 @@ impl RuleSet {
 }
 
 /// The host and port of a URL, whose scheme may be left out.
-fn address(text: &str) -> Option<(Host, Option<u16>)> {
+pub fn address(text: &str) -> Option<(Host, Option<u16>)> {
     let url = url::Url::parse(text).ok().filter(url::Url::has_host);
     let url = url.or_else(|| format!("https://{}", text.trim()).parse().ok())?;
     Some((url.host_str()?.parse().ok()?, url.port_or_known_default()))

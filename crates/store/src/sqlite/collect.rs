@@ -65,7 +65,8 @@ impl Marks {
     fn update(&mut self, shared: &Shared, reach: Reach) -> Outcome<()> {
         let tenant = &shared.home.actor.tenant;
         let chains: Vec<(SessionId, [u8; 32])> = shared.with_reader(|db| {
-            let sql = "SELECT id, chain FROM sessions WHERE tenant = ?1 AND chain IS NOT NULL";
+            let sql = "SELECT id, chain FROM sessions
+                       WHERE tenant = ?1 AND chain IS NOT NULL AND state <> 'erased'";
             let mut select = db.prepare(sql)?;
             let rows = select.query_map([tenant], |row| Ok((id_at(row, 0)?, row.get(1)?)))?;
             Ok(rows.collect::<Result<_, _>>()?)
@@ -89,7 +90,8 @@ impl Marks {
 fn trees_of(shared: &Shared, session: SessionId) -> Outcome<Vec<Hash>> {
     shared.with_reader(|db| {
         let mut select = db.prepare_cached(
-            "SELECT tree FROM events WHERE tenant = ?1 AND session = ?2 AND tree IS NOT NULL",
+            "SELECT tree FROM events
+             WHERE tenant = ?1 AND session = ?2 AND tree IS NOT NULL AND body IS NOT NULL",
         )?;
         let key = params![shared.home.actor.tenant, session.to_string()];
         Ok(select.query_map(key, |row| row.get(0).map(Hash))?.collect::<Result<_, _>>()?)

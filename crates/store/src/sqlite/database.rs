@@ -23,7 +23,7 @@ const WAL_FILE: &str = "outboard.db-wal";
 const APPLICATION_ID: i64 = u32::from_be_bytes(*b"OBrd") as i64;
 
 /// Entry `n` takes the schema from version `n` to `n + 1`. Never edit one that was released.
-const MIGRATIONS: &[&str] = &[include_str!("schema-1.sql")];
+const MIGRATIONS: &[&str] = &[concat!(include_str!("schema-1.sql"), include_str!("memory-1.sql"))];
 const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 /// The first process to open the database reads the whole write-ahead log, and emptying the log
@@ -61,7 +61,7 @@ pub(super) fn connect(dir: &Path) -> Outcome<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut db = Connection::open_with_flags(dir.join(FILE), flags)?;
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    db.set_prepared_statement_cache_capacity(32);
+    db.set_prepared_statement_cache_capacity(64);
     wait_when_busy(&mut db, PATIENCE)?;
     Ok(db)
 }
@@ -155,6 +155,16 @@ pub(super) fn shorten_wal(db: &mut Connection, dir: &Path) {
         // On failure everything is still in the log, and the next process tries again.
         let _ = empty_wal(db, Duration::ZERO);
     }
+}
+
+/// Writes the database anew and empties its log, so that no free space keeps old bytes. False if a
+/// reader kept the log from being emptied.
+pub(super) fn rebuild(dir: &Path) -> Outcome<bool> {
+    let mut db = connect(dir)?;
+    db.execute_batch("PRAGMA secure_delete = ON; VACUUM")?;
+    // Writers wait meanwhile, so this gives up long before they would.
+    wait_when_busy(&mut db, PATIENCE / 12)?;
+    Ok(!db.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0))?)
 }
 
 pub(super) fn empty_wal(db: &mut Connection, patience: Duration) -> rusqlite::Result<()> {

@@ -1,56 +1,14 @@
 //! The `events` table: fenced appends, and reads that check every row against its hashes.
 
-use outboard_core::event::{EVENT_VERSION, Event, Summary};
+use outboard_core::event::{Event, Summary};
 use outboard_core::{EventId, Hash, SessionId};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::Home;
 use super::fault::Outcome;
 use super::sessions::{self, id_at, kind_name};
+use crate::chain::{Header, NO_CHAIN, StoredEvent, foreign_parent};
 use crate::{Error, Result, append, json};
-
-/// What a session's first event is chained to.
-const NO_CHAIN: [u8; 32] = [0; 32];
-
-/// All that the chain of hashes covers. The body enters only by its digest, so that it can be
-/// redacted without breaking the chain.
-struct Header<'a> {
-    tenant: &'a str,
-    principal: &'a str,
-    id: EventId,
-    parent: Option<EventId>,
-    epoch: u64,
-    at: i64,
-    tree: Option<Hash>,
-    version: u32,
-    digest: Hash,
-}
-
-impl Header<'_> {
-    fn chain(&self, previous: &[u8; 32]) -> [u8; 32] {
-        let mut bytes = Vec::with_capacity(256);
-        bytes.extend(previous);
-        for name in [self.tenant, self.principal] {
-            bytes.extend((name.len() as u64).to_le_bytes());
-            bytes.extend(name.as_bytes());
-        }
-        let (session, seq) = (self.id.session.0, self.id.seq);
-        for number in [session, seq, self.epoch, self.at as u64, self.version.into()] {
-            bytes.extend(number.to_le_bytes());
-        }
-        bytes.push(self.parent.is_some().into());
-        if let Some(parent) = self.parent {
-            bytes.extend(parent.session.0.to_le_bytes());
-            bytes.extend(parent.seq.to_le_bytes());
-        }
-        bytes.push(self.tree.is_some().into());
-        if let Some(tree) = self.tree {
-            bytes.extend(tree.0);
-        }
-        bytes.extend(self.digest.0);
-        Hash::of(&bytes).0
-    }
-}
 
 /// A batch's events, encoded beforehand so that the writer's thread spends no time on it.
 pub(super) struct Append {
@@ -84,7 +42,7 @@ impl Append {
 
         let mut fence = db.prepare_cached(
             "SELECT next_seq, chain, kind IS ?4 AND parent IS ?5 FROM sessions
-             WHERE tenant = ?1 AND id = ?2 AND epoch = ?3 AND state <> 'removed'",
+             WHERE tenant = ?1 AND id = ?2 AND epoch = ?3 AND state IN ('new', 'live')",
         )?;
         let head =
             fence.query_row(params![tenant, session, self.epoch as i64, kind, parent], |row| {
@@ -96,23 +54,23 @@ impl Append {
             });
         let (next_seq, chain, is_indexed) = head.optional()?.ok_or(Error::Fenced)?;
         let next = EventId { session: self.session, seq: next_seq as u64 };
-        append::check(next, &self.events, |parent| exists(db, tenant, parent))?;
+        append::check(next, &self.events, |id| chain_of(db, tenant, id).map(|c| c.is_some()))?;
         if next_seq == 0 && self.events.is_empty() {
             return Ok(());
         }
 
         let mut insert = db.prepare_cached(
             "INSERT INTO events (tenant, session, seq, principal, parent_session, parent_seq,
-                                 epoch, at, tree, version, digest, chain, body)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
+                                 epoch, at, tree, version, digest, chain, body, parent_chain)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
         )?;
-        let mut chain = chain.unwrap_or(NO_CHAIN);
-        for (&Event { id, parent, at, tree, .. }, &(ref body, digest)) in
-            self.events.iter().zip(&self.bodies)
-        {
-            let (epoch, version) = (self.epoch, EVENT_VERSION);
-            let header = Header { tenant, principal, id, parent, epoch, at, tree, version, digest };
-            chain = header.chain(&chain);
+        let mut chain = chain.map_or(NO_CHAIN, Hash);
+        for (event, &(ref body, digest)) in self.events.iter().zip(&self.bodies) {
+            let source = foreign_parent(event.id, event.parent).map(|id| chain_of(db, tenant, id));
+            let parent_chain = source.transpose()?.flatten();
+            let header = Header::new(event, principal, self.epoch, digest, parent_chain);
+            chain = header.chain(tenant, &chain);
+            let Header { id, parent, epoch, at, tree, version, .. } = header;
             insert.execute(params![
                 tenant,
                 session,
@@ -125,8 +83,9 @@ impl Append {
                 tree.map(|tree| tree.0),
                 version,
                 digest.0,
-                chain,
+                chain.0,
                 body,
+                parent_chain.map(|chain| chain.0),
             ])?;
         }
 
@@ -138,7 +97,7 @@ impl Append {
                                  updated_at = coalesce(?6, updated_at)
              WHERE tenant = ?1 AND id = ?2",
         )?
-        .execute(params![tenant, session, next_seq, chain, summary, last_at])?;
+        .execute(params![tenant, session, next_seq, chain.0, summary, last_at])?;
         // Apart, because setting an indexed column rewrites the index even to the same value.
         if !is_indexed {
             db.prepare_cached(
@@ -152,9 +111,14 @@ impl Append {
     }
 }
 
-fn exists(db: &Connection, tenant: &str, id: EventId) -> Outcome<bool> {
-    let sql = "SELECT 1 FROM events WHERE tenant = ?1 AND session = ?2 AND seq = ?3";
-    Ok(db.prepare_cached(sql)?.exists(params![tenant, id.session.to_string(), id.seq as i64])?)
+/// The chain hash of an event that can be branched from.
+fn chain_of(db: &Connection, tenant: &str, id: EventId) -> Outcome<Option<Hash>> {
+    let mut select = db.prepare_cached(
+        "SELECT chain FROM events
+         WHERE tenant = ?1 AND session = ?2 AND seq = ?3 AND body IS NOT NULL",
+    )?;
+    let key = params![tenant, id.session.to_string(), id.seq as i64];
+    Ok(select.query_row(key, |row| row.get(0).map(Hash)).optional()?)
 }
 
 pub(super) fn own(db: &Connection, home: &Home, session: SessionId) -> Outcome<Vec<Event>> {
@@ -177,11 +141,10 @@ fn read_back(
     session: SessionId,
     step: fn(&Event) -> Option<EventId>,
 ) -> Outcome<Vec<Event>> {
-    let mut select = db.prepare_cached(
-        "SELECT seq, principal, parent_session, parent_seq, epoch, at, tree, version, digest,
-                chain, body
-         FROM events WHERE tenant = ?1 AND session = ?2 AND seq <= ?3 ORDER BY seq DESC",
-    )?;
+    let mut select = db.prepare_cached(&format!(
+        "SELECT {COLUMNS} FROM events
+         WHERE tenant = ?1 AND session = ?2 AND seq <= ?3 ORDER BY seq DESC"
+    ))?;
     let tenant = home.actor.tenant.as_str();
     let mut events = Vec::new();
     let mut wanted = before(EventId { session, seq: sessions::length(db, home, session)? });
@@ -189,22 +152,18 @@ fn read_back(
         let mut rows = select.query(params![tenant, id.session.to_string(), id.seq as i64])?;
         let mut row = expect(rows.next()?, id)?;
         loop {
-            let stored = Stored::read(row).map_err(|error| damaged(id, error))?;
-            // Its error waits for the chain, so that a damaged version is not taken for a newer one.
-            let body = stored.body(row, id);
+            let stored = read_row(row, id).map_err(|error| damaged(id, error))?;
             let mut previous = NO_CHAIN;
             let earlier = before(id);
             let earlier_row = earlier.map(|id| expect(rows.next()?, id)).transpose()?;
             if let Some((earlier, row)) = earlier.zip(earlier_row) {
-                previous = row.get(9).map_err(|error| damaged(earlier, error))?;
+                previous = Hash(row.get(9).map_err(|error| damaged(earlier, error))?);
             }
-            let Stored { parent, epoch, at, tree, version, digest, .. } = stored;
-            let principal = &stored.principal;
-            let header = Header { tenant, principal, id, parent, epoch, at, tree, version, digest };
-            if header.chain(&previous) != stored.chain {
+            // The chain comes first, so that a damaged version is not taken for a newer one.
+            if stored.header.chain(tenant, &previous) != stored.chain {
                 return Err(damaged(id, "it breaks the session's chain of hashes").into());
             }
-            let event = Event { id, parent, at, tree, body: body? };
+            let event = stored.event()?;
             wanted = step(&event);
             events.push(event);
             match earlier.zip(earlier_row) {
@@ -226,44 +185,27 @@ fn damaged(id: EventId, reason: impl ToString) -> Error {
     Error::DamagedEvent { id, reason: reason.to_string() }
 }
 
-/// A row's columns, not yet verified.
-struct Stored {
-    principal: String,
-    parent: Option<EventId>,
-    epoch: u64,
-    at: i64,
-    tree: Option<Hash>,
-    version: u32,
-    digest: Hash,
-    chain: [u8; 32],
-}
+/// What `read_row` reads, and then the session.
+pub(super) const COLUMNS: &str = "seq, principal, parent_session, parent_seq, epoch, at, tree,
+                                  version, digest, chain, parent_chain, redacted, body, session";
 
-impl Stored {
-    fn read(row: &Row<'_>) -> rusqlite::Result<Stored> {
-        let parent = match row.get::<_, Option<i64>>(3)? {
-            Some(seq) => Some(EventId { session: id_at(row, 2)?, seq: seq as u64 }),
-            None => None,
-        };
-        Ok(Stored {
-            principal: row.get(1)?,
-            parent,
-            epoch: row.get::<_, i64>(4)? as u64,
-            at: row.get(5)?,
-            tree: row.get::<_, Option<[u8; 32]>>(6)?.map(Hash),
-            version: row.get(7)?,
-            digest: Hash(row.get(8)?),
-            chain: row.get(9)?,
-        })
-    }
-
-    fn body(&self, row: &Row<'_>, id: EventId) -> Result<outboard_core::event::Body> {
-        let json = row.get_ref(10).ok().and_then(|value| value.as_bytes().ok()).unwrap_or_default();
-        if Hash::of(json) != self.digest {
-            return Err(damaged(id, "its body does not match its digest"));
-        }
-        if self.version > EVENT_VERSION {
-            return Err(Error::NewerEvent { id, version: self.version });
-        }
-        json::decode(json).map_err(|error| damaged(id, error))
-    }
+pub(super) fn read_row(row: &Row<'_>, id: EventId) -> rusqlite::Result<StoredEvent> {
+    let hash = |column: usize| row.get::<_, Option<[u8; 32]>>(column).map(|hash| hash.map(Hash));
+    let parent = match row.get::<_, Option<i64>>(3)? {
+        Some(seq) => Some(EventId { session: id_at(row, 2)?, seq: seq as u64 }),
+        None => None,
+    };
+    let header = Header {
+        principal: row.get(1)?,
+        id,
+        parent,
+        parent_chain: hash(10)?,
+        epoch: row.get::<_, i64>(4)? as u64,
+        at: row.get(5)?,
+        tree: hash(6)?,
+        version: row.get(7)?,
+        digest: Hash(row.get(8)?),
+    };
+    let body = row.get_ref(12)?.as_bytes_or_null()?.map(<[u8]>::to_vec);
+    Ok(StoredEvent { header, chain: Hash(row.get(9)?), redacted: hash(11)?, body })
 }

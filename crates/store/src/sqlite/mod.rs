@@ -1,13 +1,14 @@
 //! The store on one machine: a SQLite database, pack files and a lock file in one directory, which
 //! any number of processes may use at once.
 
+mod audit;
 mod blobs;
-mod codec;
 mod collect;
 mod database;
 mod events;
-mod fault;
+pub(crate) mod fault;
 mod locks;
+mod memory;
 mod pack;
 mod sessions;
 mod staging;
@@ -30,8 +31,9 @@ use self::locks::Locks;
 use self::pack::Packs;
 use self::staging::{DiskStage, Sealed};
 use self::writer::{Durability, Writer};
+use crate::audit::{AuditLog, Cause};
 use crate::{Actor, Batch, Collected, Error, Filter, Lease, Reach, Result, SessionRow, Stage};
-use crate::{Store, lock};
+use crate::{Memory, Store, codec, lock};
 
 /// How long a call waits for another process's write before it fails.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,6 +60,8 @@ struct Shared {
     home: Arc<Home>,
     readers: Mutex<Vec<Connection>>,
     writer: Writer,
+    /// Lines up this process's drafts, so that one at a time waits for the memory lock.
+    memory_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Shared {
@@ -67,7 +71,8 @@ impl Shared {
         let locks = Locks::open(&dir, &actor.tenant)?;
         let writer = Writer::start(database::open(&dir, &locks)?, &dir)?;
         let home = Home { packs: Packs::new(&dir, &actor.tenant), dir, actor, locks };
-        Ok(Shared { home: Arc::new(home), readers: Mutex::default(), writer })
+        let (readers, memory_turn) = Default::default();
+        Ok(Shared { home: Arc::new(home), readers, writer, memory_turn })
     }
 
     fn with_reader<T>(&self, read: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
@@ -149,9 +154,10 @@ impl Store for SqliteStore {
         } else {
             self.blocking(|_| stages.into_iter().map(DiskStage::seal).collect()).await?
         };
-        let written = sealed.clone();
+        let (written, memory) = (sealed.clone(), batch.memory);
         self.write(Durability::Flushed, move |db, home| {
             append.write(db, home)?;
+            crate::memory::writes::apply(db, &home.actor, &memory)?;
             written.iter().try_for_each(|stage| stage.write(db))
         })
         .await?;
@@ -181,12 +187,21 @@ impl Store for SqliteStore {
         self.read(move |db, home| sessions::resolve(db, home, &prefix)).await
     }
 
-    async fn remove(&self, session: SessionId) -> Result<()> {
-        self.write(Durability::Flushed, move |db, home| sessions::remove(db, home, session)).await
+    async fn remove(&self, session: SessionId, cause: Cause) -> Result<()> {
+        self.write(Durability::Flushed, move |db, home| sessions::remove(db, home, session, &cause))
+            .await
+    }
+
+    fn audit(&self) -> &dyn AuditLog {
+        self
     }
 
     async fn collect(&self, reach: Reach) -> Result<Collected> {
         self.collect_within(reach, COLLECT_PATIENCE).await
+    }
+
+    fn memory(&self) -> Memory {
+        Memory::new(Arc::new(self.clone()))
     }
 
     fn blobs(&self) -> Arc<dyn BlobRead> {

@@ -9,7 +9,8 @@ CREATE TABLE sessions (
     tenant TEXT NOT NULL,
     id TEXT NOT NULL,
     principal TEXT NOT NULL,
-    -- 'new' until its first event, then 'live', then 'removed' while a fork needs its events.
+    -- 'new' until its first event, then 'live', then 'removed' while a fork needs its bodies, and
+    -- at last 'erased'.
     state TEXT NOT NULL,
     epoch INTEGER NOT NULL,
     -- The last to acquire it. The lock file says whether they still have it.
@@ -26,7 +27,7 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_kind ON sessions (tenant, kind, created_at) WHERE state = 'live';
 CREATE INDEX sessions_by_parent ON sessions (tenant, parent, kind, created_at)
     WHERE state = 'live' AND parent IS NOT NULL;
-CREATE INDEX sessions_unlisted ON sessions (tenant) WHERE state <> 'live';
+CREATE INDEX sessions_unlisted ON sessions (tenant) WHERE state IN ('new', 'removed');
 
 CREATE TABLE events (
     tenant TEXT NOT NULL,
@@ -41,11 +42,27 @@ CREATE TABLE events (
     version INTEGER NOT NULL,
     digest BLOB NOT NULL,
     chain BLOB NOT NULL,
-    body TEXT NOT NULL,
+    -- The parent's chain hash, if the parent is in another session.
+    parent_chain BLOB,
+    -- The digest of the present body, if a redaction has replaced the first.
+    redacted BLOB,
+    -- NULL once the session was removed.
+    body TEXT,
     PRIMARY KEY (tenant, session, seq)
 ) STRICT;
 CREATE INDEX events_forked ON events (tenant, parent_session, parent_seq)
-    WHERE parent_session <> session;
+    WHERE parent_session <> session AND body IS NOT NULL;
+CREATE INDEX events_by_time ON events (tenant, at, session, seq);
+
+-- Tombstones and seals, as one chain of hashes for each tenant.
+CREATE TABLE ledger (
+    tenant TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    principal TEXT NOT NULL,
+    entry TEXT NOT NULL,
+    chain BLOB NOT NULL,
+    PRIMARY KEY (tenant, number)
+) STRICT;
 
 CREATE TABLE blobs (
     tenant TEXT NOT NULL,

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use outboard_core::SessionId;
 use outboard_core::event::SessionKind;
+use outboard_core::{Hash, SessionId};
 use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
@@ -15,6 +15,7 @@ use super::Home;
 use super::fault::Outcome;
 use super::locks::Key;
 use super::sys::Mode;
+use crate::audit::{Act, Cause, Entry, Head};
 use crate::{Error, Filter, Lease, MAX_MATCHES, SessionRow, prefix};
 
 const KINDS: [SessionKind; 4] =
@@ -45,7 +46,7 @@ pub(super) fn acquire(db: &Connection, home: &Home, id: SessionId, owner: &str) 
         "INSERT INTO sessions (tenant, id, principal, owner, state, epoch)
          VALUES (?1, ?2, ?3, ?4, 'new',
                  1 + coalesce((SELECT epoch_floor FROM tenants WHERE tenant = ?1), 0))
-         ON CONFLICT DO UPDATE SET epoch = epoch + 1, owner = ?4 WHERE state <> 'removed'
+         ON CONFLICT DO UPDATE SET epoch = epoch + 1, owner = ?4 WHERE state IN ('new', 'live')
          RETURNING epoch",
     )?;
     let values = params![home.actor.tenant, id.to_string(), home.actor.principal, owner];
@@ -126,7 +127,7 @@ pub(super) fn resolve(db: &Connection, home: &Home, prefix: &str) -> Outcome<Ses
     Ok(prefix::only(prefix, matches.collect::<Result<_, _>>()?)?)
 }
 
-pub(super) fn remove(db: &Connection, home: &Home, id: SessionId) -> Outcome<()> {
+pub(super) fn remove(db: &Connection, home: &Home, id: SessionId, cause: &Cause) -> Outcome<()> {
     length(db, home, id)?;
     let mut children = db.prepare(
         "SELECT id FROM sessions INDEXED BY sessions_by_parent
@@ -142,34 +143,42 @@ pub(super) fn remove(db: &Connection, home: &Home, id: SessionId) -> Outcome<()>
         }
     }
     let mut mark = db.prepare(
-        "UPDATE sessions SET state = 'removed', summary = NULL WHERE tenant = ?1 AND id = ?2",
+        "UPDATE sessions SET state = 'removed', summary = NULL WHERE tenant = ?1 AND id = ?2
+         RETURNING next_seq, chain",
     )?;
     for id in family {
         if home.locks.is_taken(Key::Session(id))? {
             return Err(owned(db, home, id)?.into());
         }
-        mark.execute(params![home.actor.tenant, id.to_string()])?;
+        let head = mark.query_one(params![home.actor.tenant, id.to_string()], |row| {
+            Ok(Head { session: id, events: row.get::<_, i64>(0)? as u64, hash: Hash(row.get(1)?) })
+        })?;
+        super::audit::note(db, home, &Entry { cause: cause.clone(), act: Act::Removed(head) })?;
     }
     prune(db, home)
 }
 
-/// Cuts each removed session after the last event that another session names as a parent, until
-/// nothing changes. Then forgets the sessions with neither events nor an owner.
-///
-/// What stays is always a session's first events, so its chain of hashes can still be verified.
+/// Drops each removed session's bodies after the last that another session names as a parent, until
+/// nothing changes. Then forgets the sessions that never had an event and have no owner.
 pub(super) fn prune(db: &Connection, home: &Home) -> Outcome<()> {
     let tenant = &home.actor.tenant;
     let mut select = db.prepare(
         "SELECT id, epoch FROM sessions INDEXED BY sessions_unlisted
-         WHERE tenant = ?1 AND state <> 'live'",
+         WHERE tenant = ?1 AND state IN ('new', 'removed')",
     )?;
     let unlisted = select.query_map([tenant], |row| Ok((id_at(row, 0)?, row.get::<_, i64>(1)?)))?;
     let unlisted = unlisted.collect::<Result<Vec<_>, _>>()?;
 
+    // Rows shortened in place would keep their pages, so the headers are written anew.
     let mut cut = db.prepare(
-        "DELETE FROM events WHERE tenant = ?1 AND session = ?2 AND seq > (
+        "REPLACE INTO events (tenant, session, seq, principal, parent_session, parent_seq, epoch,
+                              at, tree, version, digest, chain, parent_chain, redacted)
+         SELECT tenant, session, seq, principal, parent_session, parent_seq, epoch,
+                at, tree, version, digest, chain, parent_chain, redacted
+         FROM events WHERE tenant = ?1 AND session = ?2 AND body IS NOT NULL AND seq > (
              SELECT coalesce(max(parent_seq), -1) FROM events INDEXED BY events_forked
-             WHERE tenant = ?1 AND parent_session = ?2 AND parent_session <> session)",
+             WHERE tenant = ?1 AND parent_session = ?2
+             AND parent_session <> session AND body IS NOT NULL)",
     )?;
     let mut changed = true;
     while std::mem::take(&mut changed) {
@@ -178,15 +187,19 @@ pub(super) fn prune(db: &Connection, home: &Home) -> Outcome<()> {
         }
     }
 
-    let mut forget = db.prepare(
-        "DELETE FROM sessions WHERE tenant = ?1 AND id = ?2
-         AND NOT EXISTS (SELECT 1 FROM events WHERE tenant = ?1 AND session = ?2)",
+    let mut erase = db.prepare(
+        "UPDATE sessions SET state = 'erased' WHERE tenant = ?1 AND id = ?2 AND state = 'removed'
+         AND NOT EXISTS (
+             SELECT 1 FROM events WHERE tenant = ?1 AND session = ?2 AND body IS NOT NULL)",
     )?;
+    let mut forget =
+        db.prepare("DELETE FROM sessions WHERE tenant = ?1 AND id = ?2 AND state = 'new'")?;
     let mut raise_floor = db.prepare(
         "INSERT INTO tenants (tenant, principal, epoch_floor) VALUES (?1, ?2, ?3)
          ON CONFLICT DO UPDATE SET epoch_floor = max(epoch_floor, ?3)",
     )?;
     for (id, epoch) in unlisted {
+        erase.execute(params![tenant, id.to_string()])?;
         if !home.locks.is_taken(Key::Session(id))?
             && forget.execute(params![tenant, id.to_string()])? > 0
         {

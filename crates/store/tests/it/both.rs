@@ -4,30 +4,20 @@ use outboard_core::blob::{BlobError, BlobRead, BlobWrite, MAX_BLOB_BYTES};
 use outboard_core::conversation::Call;
 use outboard_core::event::{Body, Event, SessionKind, Summary};
 use outboard_core::{Hash, SessionId};
-use outboard_store::{Batch, Error, Filter, MAX_EVENT_DEPTH, MemoryStore, Store};
+use outboard_store::{Batch, Error, Filter, InMemoryStore, MAX_EVENT_DEPTH, Store};
 use serde_json::json;
 
 use crate::support::*;
 
-macro_rules! on_every_store {
-    ($($test:ident,)*) => {
-        mod memory {$(
-            #[tokio::test]
-            async fn $test() {
-                super::$test(&outboard_store::MemoryStore::default()).await;
-            }
-        )*}
-        mod sqlite {$(
-            #[tokio::test]
-            async fn $test() {
-                let home = tempfile::tempdir().unwrap();
-                super::$test(&crate::support::open(home.path())).await;
-            }
-        )*}
-    };
-}
+use crate::audit::*;
 
 on_every_store! {
+    records_come_in_time_order_across_pages,
+    a_kept_head_verifies_after_the_log_has_grown,
+    removal_leaves_tombstones_that_verify,
+    redaction_reaches_forks_and_sub_agents,
+    redaction_is_refused_while_a_relative_runs,
+    a_fork_from_before_a_redaction_sends_no_stale_thinking,
     a_session_exists_from_its_first_event,
     a_second_owner_is_told_who_has_the_session,
     an_earlier_owner_is_fenced,
@@ -165,12 +155,12 @@ async fn remove_takes_sub_agents_unless_one_is_owned(store: &dyn Store) {
     create(store, B, 2, SessionKind::SubAgent, Some(A)).await;
     create(store, C, 3, SessionKind::SubAgent, Some(B)).await;
     let lease = store.acquire(B, "busy").await.unwrap();
-    assert_fails!(store.remove(A).await, Error::Owned { owner } if owner == "busy");
+    assert_fails!(store.remove(A, cause()).await, Error::Owned { owner } if owner == "busy");
     assert_eq!(listed(store, Filter::default()).await, [C, B, A]);
     drop(lease);
-    store.remove(A).await.unwrap();
+    store.remove(A, cause()).await.unwrap();
     assert_eq!(listed(store, Filter::default()).await, []);
-    assert_fails!(store.remove(A).await, Error::NotFound(_));
+    assert_fails!(store.remove(A, cause()).await, Error::NotFound(_));
 }
 
 async fn removed_events_stay_while_any_fork_reaches_them(store: &dyn Store) {
@@ -180,8 +170,8 @@ async fn removed_events_stay_while_any_fork_reaches_them(store: &dyn Store) {
     drop(lease);
     fork(store, B, id(A, 0)).await.unwrap();
     fork(store, C, id(B, 0)).await.unwrap();
-    store.remove(A).await.unwrap();
-    store.remove(B).await.unwrap();
+    store.remove(A, cause()).await.unwrap();
+    store.remove(B, cause()).await.unwrap();
     assert_fails!(store.acquire(A, "me").await, Error::NotFound(_));
     assert_fails!(fork(store, SessionId(9), id(A, 1)).await, Error::NoParent(_));
 
@@ -189,7 +179,7 @@ async fn removed_events_stay_while_any_fork_reaches_them(store: &dyn Store) {
     assert!(!store.blobs().contains(&later).unwrap());
     assert_eq!(verify(store, C).await, 3);
 
-    store.remove(C).await.unwrap();
+    store.remove(C, cause()).await.unwrap();
     assert_eq!(store.collect(reach).await.unwrap().blobs, 2);
     assert!(!store.blobs().contains(&shared).unwrap());
 }
@@ -242,7 +232,7 @@ async fn the_deepest_tool_input_can_be_read_back(store: &dyn Store) {
 
 async fn a_stage_of_another_store_is_refused(store: &dyn Store) {
     let (lease, elsewhere) = (store.acquire(A, "me").await.unwrap(), tempfile::tempdir().unwrap());
-    for stage in [MemoryStore::default().stage(), open(elsewhere.path()).stage()] {
+    for stage in [InMemoryStore::default().stage(), open(elsewhere.path()).stage()] {
         let tree = put_tree(&stage, &[]);
         assert_fails!(store.commit(step(&lease, 0, tree, stage)).await, Error::ForeignStage);
     }
@@ -250,7 +240,7 @@ async fn a_stage_of_another_store_is_refused(store: &dyn Store) {
 
 #[tokio::test]
 async fn an_expired_lease_is_fenced_and_does_not_free_its_successor() {
-    let store = MemoryStore::default();
+    let store = InMemoryStore::default();
     let first = begin(&store, A, 1).await;
     store.expire(A);
     let _second = store.acquire(A, "second").await.unwrap();

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use outboard_core::blob::BlobRead;
 use outboard_core::{Hash, SessionId};
-use outboard_store::{Batch, Error, MemoryStore, SqliteStore, Store};
+use outboard_store::{Batch, Error, InMemoryStore, SqliteStore, Store};
 
 use crate::support::*;
 
 /// Leaves the files in the store with nothing that reaches them.
 async fn abandon(store: &dyn Store, files: &[Vec<u8>]) -> Hash {
     let tree = save(store, &store.acquire(C, "me").await.unwrap(), 0, files).await;
-    store.remove(C).await.unwrap();
+    store.remove(C, cause()).await.unwrap();
     tree
 }
 
@@ -28,7 +28,7 @@ async fn space_is_really_given_back() {
         save(&store, &lease, seq, &[noise(9000 + seq, 900_000)]).await;
     }
     drop(lease);
-    store.remove(B).await.unwrap();
+    store.remove(B, cause()).await.unwrap();
     save(&store, &store.acquire(A, "me").await.unwrap(), 0, &kept).await;
 
     let collected = store.collect(reach).await.unwrap();
@@ -42,7 +42,7 @@ async fn space_is_really_given_back() {
 #[tokio::test]
 async fn a_stage_protects_what_it_only_saw_and_collect_does_not_hang_on_it() {
     let home = tempfile::tempdir().unwrap();
-    let (sqlite, memory) = (open(home.path()), MemoryStore::default());
+    let (sqlite, memory) = (open(home.path()), InMemoryStore::default());
     for (store, is_sqlite) in [(&sqlite as &dyn Store, true), (&memory, false)] {
         let tree = abandon(store, &[noise(0, 10)]).await;
         let (stage, _unused) = (store.stage(), store.stage());
@@ -111,7 +111,7 @@ async fn readers_survive_repacks() {
     });
     for session in (0..4).map(SessionId) {
         let before = packs(home.path());
-        store.remove(session).await.unwrap();
+        store.remove(session, cause()).await.unwrap();
         store.collect(reach).await.unwrap();
         assert_ne!(packs(home.path()), before);
     }

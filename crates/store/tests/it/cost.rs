@@ -97,7 +97,7 @@ async fn listing_and_resolving_read_little_of_100_000_sessions() {
     assert_eq!(store.sessions(&Filter { parent: Some(A), ..Filter::default() }).await.unwrap(), []);
     assert_eq!(store.resolve("a").await.unwrap(), A);
     assert!(store.resolve("0").await.is_err());
-    store.remove(A).await.unwrap();
+    store.remove(A, cause()).await.unwrap();
     let cost = bytes_read_and_written() - before;
     assert!(cost < 400_000, "{cost}");
 }

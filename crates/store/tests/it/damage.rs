@@ -36,7 +36,7 @@ async fn a_change_to_any_column_of_an_event_is_refused_by_name() {
             );
         }
         assert_eq!(verify(&store, B).await, 3);
-        store.remove(A).await.unwrap();
+        store.remove(A, cause()).await.unwrap();
     }
 }
 

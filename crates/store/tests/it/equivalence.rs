@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use outboard_core::event::{Event, SessionKind, Summary};
 use outboard_core::{Hash, SessionId};
-use outboard_store::{Batch, Filter, MemoryStore, Store};
+use outboard_store::{Batch, Filter, InMemoryStore, Store};
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -75,15 +75,24 @@ async fn transcript(store: &dyn Store, calls: &[(SessionId, Call)]) -> Vec<Strin
                     (first.parent, first.at) = (Some(id(session, seq)), file as i64);
                 }
                 let epoch = epochs.get(&session).copied().unwrap_or(1);
-                let batch = Batch { session, epoch, events, summary, blobs: vec![stage] };
+                let batch = Batch {
+                    session,
+                    epoch,
+                    events,
+                    summary,
+                    blobs: vec![stage],
+                    memory: Default::default(),
+                };
                 format!("{:?}", store.commit(batch).await)
             }
-            Call::Remove => format!("{:?}", store.remove(session).await),
+            Call::Remove => format!("{:?}", store.remove(session, cause()).await),
             Call::Collect => format!("{:?}", store.collect(reach).await.map(|freed| freed.blobs)),
             Call::List(filter) => format!("{:?}", store.sessions(&filter).await),
         });
         said.push(format!("{:?}", store.sessions(&Filter::default()).await));
         said.push(format!("{:?}", store.resolve("aaa").await));
+        said.push(format!("{:?}", store.audit().ledger(0).await));
+        said.push(format!("{:?}", store.audit().timeline((0, id(A, 0))).await));
         for session in SESSIONS {
             said.push(format!("{:?}", store.history(session).await));
         }
@@ -91,6 +100,9 @@ async fn transcript(store: &dyn Store, calls: &[(SessionId, Call)]) -> Vec<Strin
             said.push(format!("{:?}", store.blobs().get(&Hash::of(&noise(file, 10)))));
         }
     }
+    let verified = outboard_store::audit::verify(store.audit(), None, None, cause()).await.unwrap();
+    assert_eq!(verified.faults, []);
+    said.push(format!("{verified:?}"));
     said
 }
 
@@ -101,7 +113,7 @@ proptest! {
     fn memory_and_sqlite_agree(calls in calls()) {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let home = tempfile::tempdir().unwrap();
-        let memory = runtime.block_on(transcript(&MemoryStore::default(), &calls));
+        let memory = runtime.block_on(transcript(&InMemoryStore::default(), &calls));
         let sqlite = runtime.block_on(transcript(&open(home.path()), &calls));
         for (memory, sqlite) in memory.iter().zip(&sqlite) {
             prop_assert_eq!(memory, sqlite);

@@ -1,9 +1,12 @@
+mod audit;
 mod both;
 mod collect;
 mod cost;
 mod damage;
 mod equivalence;
 mod export;
+mod memory;
 mod opening;
 mod processes;
 mod support;
+mod tampering;

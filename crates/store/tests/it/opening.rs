@@ -115,14 +115,14 @@ async fn tenants_share_nothing() {
     assert_fails!(theirs.session(A).await, Error::NotFound(_));
     assert_fails!(theirs.history(A).await, Error::NotFound(_));
     assert_fails!(theirs.resolve("a").await, Error::NotFound(_));
-    assert_fails!(theirs.remove(A).await, Error::NotFound(_));
+    assert_fails!(theirs.remove(A, cause()).await, Error::NotFound(_));
     assert_fails!(theirs.blobs().get(&tree), BlobError::Missing(_));
     assert!(!theirs.blobs().contains(&tree).unwrap());
     assert_fails!(theirs.commit(batch(&lease, vec![event(A, 1)])).await, Error::Fenced);
     assert_fails!(fork(&theirs, B, id(A, 0)).await, Error::NoParent(_));
 
     save(&theirs, &theirs.acquire(A, "them").await.unwrap(), 0, &[noise(0, 2 << 20)]).await;
-    theirs.remove(A).await.unwrap();
+    theirs.remove(A, cause()).await.unwrap();
     assert_eq!(theirs.collect(reach).await.unwrap().blobs, 2);
     assert_eq!(verify(&ours, A).await, 1);
     assert_eq!(packs(home.path()).len(), 2);

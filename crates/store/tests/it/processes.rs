@@ -22,8 +22,8 @@ async fn processes_create_one_home_at_once_and_collect_beside_each_other() {
     if let Some(home) = child_home() {
         std::io::read_to_string(std::io::stdin()).unwrap();
         let store = open(&home);
-        let session = SessionId(std::process::id().into());
         for round in 0..3 {
+            let session = SessionId(round << 32 | u64::from(std::process::id()));
             let lease = store.acquire(session, "a child").await.unwrap();
             for seq in 0..3 {
                 save(&store, &lease, seq, &[noise(round, 1_100_000), noise(seq, 50)]).await;
@@ -32,7 +32,7 @@ async fn processes_create_one_home_at_once_and_collect_beside_each_other() {
             assert_eq!(verify(&store, session).await, 3);
             drop(lease);
             if round < 2 {
-                store.remove(session).await.unwrap();
+                store.remove(session, cause()).await.unwrap();
             }
         }
         return;
@@ -73,7 +73,7 @@ async fn a_killed_owner_frees_its_session_at_once_and_loses_nothing() {
     let store = open(home.path());
     assert_eq!(store.session(A).await.unwrap().owner.as_deref(), Some("the child"));
     assert_fails!(store.acquire(A, "me").await, Error::Owned { owner } if owner == "the child");
-    assert_fails!(store.remove(A).await, Error::Owned { .. });
+    assert_fails!(store.remove(A, cause()).await, Error::Owned { .. });
     child.kill().unwrap();
     child.wait().unwrap();
 
@@ -94,7 +94,7 @@ async fn a_fork_that_races_remove_is_whole_or_refused() {
         let lease = other.acquire(child, "me").await.unwrap();
         let first = Event { parent: Some(id(parent, 1)), ..event(child, 0) };
         let (removed, forked) =
-            tokio::join!(one.remove(parent), other.commit(batch(&lease, vec![first])));
+            tokio::join!(one.remove(parent, cause()), other.commit(batch(&lease, vec![first])));
         removed.unwrap();
         match forked {
             Ok(()) => assert_eq!(verify(&one, child).await, 3),

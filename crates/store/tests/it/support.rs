@@ -5,7 +5,7 @@ use std::process::Command;
 use outboard_core::blob::{BlobRead, BlobWrite};
 use outboard_core::event::{Body, Event, Summary};
 use outboard_core::{EventId, Hash, SessionId};
-use outboard_store::{Actor, Batch, Lease, SqliteStore, Stage, Store};
+use outboard_store::{Actor, Batch, Cause, Lease, SqliteStore, Stage, Store};
 use proptest::test_runner::{Config, RngSeed};
 
 pub const A: SessionId = SessionId(0xaaaa_0000_0000_0001);
@@ -21,6 +21,25 @@ macro_rules! assert_fails {
     };
 }
 pub(crate) use assert_fails;
+
+macro_rules! on_every_store {
+    ($($test:ident,)*) => {
+        mod in_memory {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(&outboard_store::InMemoryStore::default()).await;
+            }
+        )*}
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $test() {
+                let home = tempfile::tempdir().unwrap();
+                super::$test(&crate::support::open(home.path())).await;
+            }
+        )*}
+    };
+}
+pub(crate) use on_every_store;
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
@@ -53,6 +72,10 @@ pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     bytes
 }
 
+pub fn cause() -> Cause {
+    Cause { at: 5000, by: "ada".into(), reason: "tidying".into() }
+}
+
 pub fn id(session: SessionId, seq: u64) -> EventId {
     EventId { session, seq }
 }
@@ -69,7 +92,14 @@ pub fn event(session: SessionId, seq: u64) -> Event {
 
 pub fn batch(lease: &Lease, events: Vec<Event>) -> Batch {
     let (session, epoch) = (lease.session, lease.epoch);
-    Batch { session, epoch, events, summary: Summary::default(), blobs: Vec::new() }
+    Batch {
+        session,
+        epoch,
+        events,
+        summary: Summary::default(),
+        blobs: Vec::new(),
+        memory: Default::default(),
+    }
 }
 
 /// A new session with `count` events.
