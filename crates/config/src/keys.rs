@@ -149,9 +149,8 @@ const SANDBOX: &[Key] = &[
     lacking("host", |_, n| settings::absent(n, "the ssh backend")),
 ];
 
-const TIMEOUT: Key = key("timeout", Amount, "The most one command may take: 300, 5m.", |l, n| {
-    l.limit(n, units::duration, |d| &mut d.config.sandbox.timeout)
-});
+const TIMEOUT: Key =
+    key("timeout", Amount, "The most one command may take: 300, 5m.", settings::timeout);
 
 const ENV: Key =
     key("env", Either(&Named(&Scalar), &List(&Text)), "Variables for commands.", settings::env);

@@ -10,8 +10,8 @@ use outboard_policy::rules::{self, Rule};
 
 use crate::error::{Problem, nearest, shown};
 use crate::home::{Env, Home, user_dir};
-use crate::keys::{self, Key, Shape};
-use crate::yaml::Node;
+use crate::keys::{self, Key, Kind, Shape};
+use crate::yaml::{Entry, Node};
 use crate::{Config, Error, text};
 
 pub type Outcome = Result<(), Problem>;
@@ -71,8 +71,15 @@ impl<'a> Layer<'a> {
     pub fn section(&mut self, keys: &[Key], node: &Node) -> Outcome {
         check_keys(node, keys.iter().map(|key| key.name))?;
         for key in keys {
-            let Some(value) = node.get(key.name) else { continue };
+            let Some(Entry { node: value, line, .. }) = node.entry(key.name) else { continue };
             self.within(key.name, |layer| match key.shape {
+                // Taken as left out, a limit whose number was lost would be no limit.
+                Shape::Value(Kind::Amount | Kind::Text | Kind::Switch | Kind::OneOf(_), _)
+                    if value.is_null() =>
+                {
+                    Err(Problem { line: *line, message: "give a value, or remove the key".into() })
+                }
+                _ if value.is_null() => Ok(()),
                 Shape::Section(keys) => layer.section(keys, value),
                 Shape::Value(_, apply) => apply(layer, value),
             })?;

@@ -158,7 +158,12 @@ impl<'a> Builder<'a> {
         let text = self.text.content.lines().nth(line - 1).unwrap_or_default();
         let at = text.chars().nth(error.marker().col());
         let indent = &text[..text.len() - text.trim_start().len()];
+        let mut so_far = self.text.content.lines().take(line);
         let fix = match at {
+            _ if text.starts_with("```") => "remove the Markdown fence",
+            _ if so_far.any(|line| line.contains('\u{a0}')) => {
+                "replace the no-break spaces here or above with plain ones"
+            }
             _ if indent.contains(|c| c != ' ') => "indent with plain spaces, not tabs",
             Some('*' | '@' | '`' | '%' | '&') => "put quotes around the value",
             _ => "check the indentation, quotes and brackets here and just above",

@@ -27,7 +27,11 @@ pub fn only(node: &Node, value: bool, feature: &str) -> Outcome {
 }
 
 pub fn word(text: &str) -> Result<String, String> {
-    if text.is_empty() { Err("a value is missing".to_owned()) } else { Ok(text.to_owned()) }
+    match text {
+        "" => Err("a value is missing".to_owned()),
+        _ if text.contains(char::is_control) => Err("write each value on one line".to_owned()),
+        _ => Ok(text.to_owned()),
+    }
 }
 
 pub fn variable(name: &str) -> Result<String, String> {

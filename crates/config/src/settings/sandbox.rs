@@ -2,17 +2,33 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use outboard_policy::net::HostRule;
 
 use super::{check_fields, choice, variable, word};
 use crate::error::{Problem, nearest, shown};
 use crate::home::absolute;
-use crate::layer::{Layer, Outcome};
+use crate::layer::{Layer, Outcome, optional};
 use crate::yaml::{Node, Value};
 use crate::{Backend, Cache, Volume, keys, text, units, volume};
 
 const MAX_PARALLEL: u64 = 4096;
+/// The most that a model may ask for where no `timeout` is set. A longer one widens.
+const UNSET_TIMEOUT: Duration = Duration::from_mins(10);
+
+pub fn timeout(layer: &mut Layer, node: &Node) -> Outcome {
+    let narrower = |new: &Option<Duration>, old: &Option<Duration>| match new {
+        Some(new) => *new <= old.unwrap_or(UNSET_TIMEOUT),
+        None => old.is_none(),
+    };
+    layer.set_if(
+        node,
+        optional(node, units::duration)?,
+        |d| &mut d.config.sandbox.timeout,
+        narrower,
+    )
+}
 
 pub fn backend(text: &str) -> Result<Backend, String> {
     match text.to_lowercase().as_str() {

@@ -4,12 +4,12 @@
 //! command (backticks, here-documents, continued lines, words after a redirect), the text is read
 //! again here, and whatever still does not add up is reported as a doubt.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
-use tree_sitter::{Node, ParseOptions, Parser, Tree};
+use tree_sitter::Node;
 
+use super::parser::parse;
 use super::word::Word;
 use super::{Access, Script};
 
@@ -18,28 +18,8 @@ const UNPARSABLE: &str = "the command cannot be parsed";
 /// The grammar takes time and memory in the square of a pipeline's length.
 const MAX_PIPES: usize = 4096;
 
-thread_local! {
-    static PARSER: RefCell<Option<Parser>> = RefCell::new({
-        let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().map(|()| parser)
-    });
-}
-
-fn parse(source: &str) -> Option<Tree> {
-    // The parser reports every hundred steps or so. Ordinary scripts need a small part of this.
-    let mut reports_left = 100 + source.len() / 8;
-    let mut within_budget = |_: &_| {
-        reports_left = reports_left.saturating_sub(1);
-        if reports_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    PARSER.with_borrow_mut(|parser| {
-        let parser = parser.as_mut()?;
-        parser.reset();
-        let options = ParseOptions::new().progress_callback(&mut within_budget);
-        let mut read = |at: usize, _| source.as_bytes().get(at..).unwrap_or_default();
-        parser.parse_with_options(&mut read, None, Some(options))
-    })
-}
+/// Each is tried in every directory that the script may be in.
+const MAX_REDIRECTED_FILES: usize = 512;
 
 pub fn read(script: &mut Script, source: &str, depth: usize) {
     if source.split("||").map(|part| part.matches('|').count()).sum::<usize>() > MAX_PIPES {
@@ -267,7 +247,16 @@ impl<'a> Walk<'a> {
             return;
         }
         let access = if operator.contains('>') { Access::Edit } else { Access::Read };
-        self.script.redirects.push((access, target));
+        let redirects = &mut self.script.redirects;
+        if redirects.iter().any(|(known, file)| *known == access && *file == target) {
+            return;
+        }
+        match redirects.len() < MAX_REDIRECTED_FILES {
+            true => redirects.push((access, target)),
+            false => {
+                self.script.give_up(format!("it redirects to over {MAX_REDIRECTED_FILES} files"))
+            }
+        }
     }
 
     fn heredoc(&mut self, children: &[Node], depth: usize) {

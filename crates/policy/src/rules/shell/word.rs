@@ -2,7 +2,7 @@
 
 use std::str::Chars;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Word {
     /// Expansions stay as they were written.
     pub text: String,

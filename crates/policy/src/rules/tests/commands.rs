@@ -134,7 +134,7 @@ fn text_that_only_mentions_a_denied_command_is_allowed() {
         "while read -r line; do echo \"$line\"; done < f",
         "bash build.sh",
         "if [ \"$a\" == b ] || [ ! -d c -o -n \"$d\" ]; then ok; fi",
-        "echo == a ==; echo === b ===",
+        "echo === b ===; echo '== a =='",
         "[[ $a =~ ^(b|c)$ ]] && ((n += 1))",
         "echo a\\ b ${#x} $# a#b",
     ];
@@ -170,6 +170,7 @@ fn what_cannot_be_read_asks_only_where_a_rule_could_be_dodged() {
         &long,
         &nested,
         &wrapped,
+        &"a=(".repeat(20_000),
     ];
     check(&guarded(), "ask", &commands);
     check(&rules(json!({ "deny": ["Read(.env)"], "allow": ["Bash(ls)"] })), "allow", &commands);
@@ -296,6 +297,8 @@ fn any_text_gets_a_verdict() {
 #[test]
 fn a_long_list_is_read_to_its_end() {
     assert_eq!(bash(&guarded(), &format!("{}rm -rf x", "ok && ".repeat(10_000))), "deny");
+    let document = "é, and some more text\n".repeat(10_000);
+    assert_eq!(bash(&guarded(), &format!("cat > f <<'E'\n{document}E\nrm -rf x")), "deny");
 }
 
 #[test]
