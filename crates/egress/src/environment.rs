@@ -66,9 +66,8 @@ impl Proxy {
             CA_VARIABLES.into_iter().for_each(|name| inside.set(name, ca_path));
         }
 
-        let held = &self.0.secrets.held;
-        held.iter().for_each(|held| inside.set(&held.secret.name, &held.placeholder));
-        let git = git_settings(held);
+        self.secrets().usable().for_each(|held| inside.set(&held.secret.name, &held.placeholder));
+        let git = git_settings(self.secrets().usable());
         if !git.is_empty() {
             inside.set("GIT_TERMINAL_PROMPT", "0");
             // Cargo's built-in git does not read these settings.
@@ -84,7 +83,7 @@ impl Proxy {
 
     fn ca_bundle(&self, policy: &NetworkPolicy) -> Result<Option<Vec<u8>>, Error> {
         // Any secret counts: a host that is not listed yet may be approved later.
-        let opens_tls = !self.0.secrets.held.is_empty()
+        let opens_tls = self.secrets().usable().next().is_some()
             || policy.allowed_hosts.iter().any(|rule| !rule.is_unrestricted());
         if !opens_tls && self.0.extra_ca_files.is_empty() {
             return Ok(None);
@@ -104,9 +103,9 @@ impl Proxy {
 }
 
 /// Where several secrets share a host, git takes the first.
-fn git_settings(held: &[Held]) -> Vec<(String, String)> {
+fn git_settings<'a>(held: impl Iterator<Item = &'a Held>) -> Vec<(String, String)> {
     let mut settings = Vec::new();
-    for Held { secret, placeholder } in held {
+    for Held { secret, placeholder, .. } in held {
         for pattern in &secret.hosts {
             let authority = authority(pattern);
             let plain_too = pattern.host().is_some_and(Host::is_loopback);

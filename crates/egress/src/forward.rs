@@ -84,7 +84,7 @@ impl Forwarder {
         route: &Route,
         head: &mut request::Parts,
     ) -> Result<Option<Arc<Mask>>, Failure> {
-        let secrets = &route.proxy.0.secrets;
+        let secrets = route.proxy.secrets();
         let reveals = route.has_secret() && (self.origin.tls || route.is_local());
         let path = head.uri.path();
         let target = match head.uri.query() {
@@ -179,7 +179,7 @@ fn masked(
             Some(masked) => HeaderValue::try_from(masked).ok(),
             None => Some(value.clone()),
         };
-        if let Some(value) = value.filter(|_| !route.proxy.0.secrets.is_in_name(name.as_str())) {
+        if let Some(value) = value.filter(|_| !route.proxy.secrets().is_in_name(name.as_str())) {
             response.headers_mut().append(name, value);
         }
     }

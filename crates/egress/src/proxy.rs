@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -43,11 +44,10 @@ pub struct Options {
 }
 
 #[derive(Clone)]
-pub struct Proxy(pub(crate) Arc<Shared>);
+pub struct Proxy(pub(crate) Arc<Shared>, Arc<Secrets>);
 
 pub(crate) struct Shared {
     pub network: Arc<dyn Network>,
-    pub secrets: Secrets,
     pub throttle: Option<Arc<Throttle>>,
     pub extra_ca_files: Vec<PathBuf>,
     upstream: Option<Upstream>,
@@ -65,16 +65,26 @@ impl Proxy {
     /// With another resolver and dialler than the system's.
     pub fn with_network(options: Options, network: Arc<dyn Network>) -> Result<Proxy, Error> {
         let upstream = options.upstream.map(|url| Upstream::parse(&url, &options.no_upstream));
-        Ok(Proxy(Arc::new(Shared {
+        let secrets = Secrets::new(options.secrets, options.placeholder_seed)?;
+        let shared = Shared {
             network,
-            secrets: Secrets::new(options.secrets, options.placeholder_seed)?,
             throttle: options.bytes_per_second.map(|rate| Arc::new(Throttle::new(rate))),
             extra_ca_files: options.extra_ca_files,
             upstream: upstream.transpose()?,
             connections: Semaphore::new(MAX_CONNECTIONS),
             trust: OnceLock::new(),
             authority: OnceLock::new(),
-        })))
+        };
+        Ok(Proxy(Arc::new(shared), Arc::new(secrets)))
+    }
+
+    /// The same proxy for clients that may use only these secrets. It still masks all of them.
+    pub fn with_only_secrets(&self, names: &BTreeSet<String>) -> Proxy {
+        Proxy(self.0.clone(), Arc::new(self.1.only(names)))
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.1
     }
 
     /// Serves a client of the proxy port. Dropping the future closes all that it opened.
@@ -115,16 +125,16 @@ impl Proxy {
     /// A port does not say by which name it was dialled, so take a listed one: that with a secret.
     fn loopback_endpoint(&self, port: u16, access: &Access) -> Endpoint {
         let listed = access.policy.loopback_endpoints().filter(|to| to.port == port);
-        let best = listed.min_by_key(|to| !self.0.secrets.any_for(to));
+        let best = listed.min_by_key(|to| !self.secrets().any_for(to));
         best.unwrap_or(Endpoint { host: Host::Ip(Ipv4Addr::LOCALHOST.into()), port })
     }
 
     /// Replaces the values of secrets, encoded ones too, by their placeholders.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if self.0.secrets.held.is_empty() {
+        if self.secrets().held.is_empty() {
             return text.into();
         }
-        match self.0.secrets.mask() {
+        match self.secrets().mask() {
             Ok(mask) => mask.text(text),
             Err(error) => error.to_string().into(),
         }

@@ -51,7 +51,7 @@ impl Route {
     }
 
     pub fn has_secret(&self) -> bool {
-        self.proxy.0.secrets.any_for(&self.to)
+        self.proxy.secrets().any_for(&self.to)
     }
 
     /// Whether requests must be read, and so TLS be opened.

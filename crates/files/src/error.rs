@@ -10,6 +10,10 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("The call was cancelled.")]
     Cancelled,
+    #[error(
+        "This leads to a path that a permission rule keeps from this tool, so nothing was done."
+    )]
+    Guarded,
     #[error("The path is empty. Give a file's absolute path.")]
     EmptyPath,
     #[error("HOME is not set, so `~` has no meaning. Give an absolute path.")]
@@ -75,7 +79,7 @@ fn explain(error: &io::Error) -> String {
     let advice = match error.kind() {
         StorageFull | QuotaExceeded => " Nothing was changed. Free some space and try again.",
         PermissionDenied => " Check the modes with `ls -l` in Bash.",
-        ReadOnlyFilesystem => " Write inside the workspace or /tmp instead.",
+        ReadOnlyFilesystem => " Nothing was changed. /tmp is writable.",
         NotADirectory => " A file is where the path needs a directory.",
         TimedOut => " Use Bash, which can run for longer.",
         _ => "",

@@ -7,6 +7,7 @@ mod areas;
 mod launch;
 mod link;
 mod process;
+mod relay;
 mod serve;
 mod sys;
 mod watch;

@@ -123,7 +123,7 @@ impl Channel {
         None
     }
 
-    /// The next bytes for a process's stdin. Never waits.
+    /// The next bytes for a process's stdin or a relayed client. Never waits.
     pub fn input(&mut self) -> Input {
         let mut state = lock(&self.mailbox.state);
         let Some((bytes, _)) = state.pieces.pop_front() else {
@@ -157,9 +157,10 @@ impl Channel {
         lock(&self.mailbox.state).kill || self.cancelled().load(Ordering::Relaxed)
     }
 
-    /// Has every later frame for this channel ring `bell`, an eventfd.
-    pub fn ring(&self, bell: &Arc<OwnedFd>) {
-        self.mailbox.bell.get_or_init(|| bell.clone());
+    /// Has every later frame for this channel ring `bell`, an eventfd. The first bell stays, and
+    /// is returned.
+    pub fn ring(&self, bell: &Arc<OwnedFd>) -> Arc<OwnedFd> {
+        self.mailbox.bell.get_or_init(|| bell.clone()).clone()
     }
 
     fn write(&mut self, reply: &Reply, close: bool) -> Result<(), Cancelled> {

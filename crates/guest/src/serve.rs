@@ -18,6 +18,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::areas::Areas;
 use crate::link::{CHUNK, Cancelled, Channel, Link};
 use crate::process::{self, Children};
+use crate::relay::Relay;
 use crate::watch::Watcher;
 use crate::{lock, sys};
 
@@ -31,6 +32,7 @@ struct Guest {
     children: Children,
     areas: Areas,
     watcher: Mutex<Watcher>,
+    relay: Relay,
 }
 
 /// Serves until the host closes the link.
@@ -48,8 +50,13 @@ fn serve(env: Env, max_watches: Option<u32>) -> io::Result<()> {
     sys::default_signals();
     let child_ended = sys::child_signals()?;
     let watcher = Mutex::new(Watcher::new(max_watches));
-    let guest =
-        Arc::new(Guest { env, children: Children::default(), areas: Areas::open()?, watcher });
+    let guest = Arc::new(Guest {
+        env,
+        children: Children::default(),
+        areas: Areas::open()?,
+        watcher,
+        relay: Relay::default(),
+    });
     let mut input = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
     let link = Arc::<Link>::default();
     link.send(0, [Body::Hello { version: VERSION }]);
@@ -83,9 +90,14 @@ impl Guest {
             Request::Spawn(command) => {
                 return process::run(&command, &self.env, &self.children, channel);
             }
-            Request::File { call, cwd } => {
+            Request::Accept => return self.relay.carry_next(channel),
+            Request::Listen(ports) => {
+                Ok(self.relay.listen(&ports).map_or_else(failed, |()| Reply::Done))
+            }
+            Request::File { call, cwd, guarded } => {
                 large = true;
-                let reply = outboard_files::perform(&call, Path::new(&cwd), channel.cancelled());
+                let reply =
+                    outboard_files::perform(&call, Path::new(&cwd), &guarded, channel.cancelled());
                 Ok(Reply::File(bounded(reply)))
             }
             Request::Busy => Ok(Reply::Busy(self.children.reap())),

@@ -104,7 +104,7 @@ fn prepare(trial: &Path) -> io::Result<Spec> {
     let env = vec![("OUTSIDE".into(), dir.join("work").to_string_lossy().into_owned())];
     let mounts =
         Mounts { dir: dir.clone(), lower: Some(project.clone()), shared: Vec::new(), lock };
-    Ok(Spec { mounts, project, env, private: vec![dir] })
+    Ok(Spec { mounts, project, env, private: vec![dir], grants: Default::default() })
 }
 
 fn identity(sandbox: &Sandbox) -> Finding {

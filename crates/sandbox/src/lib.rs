@@ -7,7 +7,10 @@ mod client;
 pub mod doctor;
 mod native;
 
-pub use client::{Download, Guest, Killer, Lost, Patience, Process, ProcessEvent, Stdin};
-pub use native::{Cause, LaunchError, Mounts, Native, Sandbox, Spec};
+pub use client::{
+    Connection, Download, Guest, Killer, Listener, Lost, MAX_RELAYED, Patience, Process,
+    ProcessEvent, Stdin,
+};
+pub use native::{Cause, Grants, LaunchError, Mounts, Native, Sandbox, Spec, Volume};
 pub use outboard_wire::launch::Plan;
 pub use outboard_wire::process::{Captured, Command, Ending, Exit, Output, Program, SpawnError};

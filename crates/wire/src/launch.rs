@@ -1,7 +1,8 @@
 //! What the host and the native launcher say to each other on their control socket.
 //!
 //! The host sends one byte that carries the workspace's lock, then a [`Plan`], then [`Order`]s,
-//! each behind its length. When the host's end closes, the sandbox is killed.
+//! each behind its length. A plan that borrows and an order to lend are each followed by a byte
+//! that carries one end of a socket. When the host's end closes, the sandbox is killed.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -28,6 +29,10 @@ pub struct Plan {
     pub dir: OsString,
     /// If set, the workspace is an overlay of `dir/workspace` over this.
     pub lower: Option<OsString>,
+    /// How many mounts another sandbox lends. If any, the first two are the workspace and the
+    /// session's files, and `dir` and `lower` are not used.
+    pub borrowed: usize,
+    pub read_only_workspace: bool,
     /// Applied in order to an empty root, which is then made read-only.
     pub mounts: Vec<Mount>,
     pub env: Vec<(OsString, OsString)>,
@@ -54,6 +59,20 @@ pub enum What {
     ReadOnly(OsString),
     /// The same, and readable even by a stand-in, who takes the owner's place.
     Shared(OsString),
+    /// A file or directory of the user's. A stand-in takes the owner's place in it.
+    Volume {
+        source: OsString,
+        writable: bool,
+    },
+    /// A writable directory of Outboard's own.
+    Cache(OsString),
+    /// Writable, and showing the host's `lower` unchanged. Writes go to `kept`, or else to memory.
+    Layer {
+        lower: Option<OsString>,
+        kept: Option<OsString>,
+    },
+    /// One of the mounts that another sandbox lends, writable.
+    Borrowed(usize),
     /// A device of the host's.
     Device(OsString),
     Workspace,
@@ -75,10 +94,12 @@ pub enum What {
     Cover(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
     Freeze,
     Thaw,
+    /// Send a copy of the mount at each of these paths into the socket.
+    Lend(Vec<OsString>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +144,10 @@ impl fmt::Display for Mount {
         match &self.what {
             What::ReadOnly(source) => write!(f, "read-only from {}", source.display()),
             What::Shared(source) => write!(f, "shared from {}", source.display()),
+            What::Volume { source, .. } => write!(f, "volume from {}", source.display()),
+            What::Cache(source) => write!(f, "cache in {}", source.display()),
+            What::Layer { .. } => f.write_str("a writable layer"),
+            What::Borrowed(_) => f.write_str("borrowed"),
             What::Device(_) => f.write_str("device"),
             What::Workspace | What::WorkspaceAlias => f.write_str("the workspace"),
             What::Session => f.write_str("the session's files"),

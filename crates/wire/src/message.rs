@@ -17,8 +17,8 @@ pub const MAX_LISTED_MESSAGE: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
-    /// Answered by `File`.
-    File { call: FileCall, cwd: String },
+    /// Answered by `File`. The call must not reach what matches a `guarded` glob.
+    File { call: FileCall, cwd: String, guarded: Vec<String> },
     /// Answered by `Spawned`, any `Stdout` and `Stderr`, then `Exit`. Later pieces from the host
     /// are the bytes of stdin.
     Spawn(Command),
@@ -34,6 +34,12 @@ pub enum Request {
     Fetch(AreaPath),
     /// Answered by `Bytes` or `Failed`.
     ReadLink(AreaPath),
+    /// Opens these loopback ports. Answered by `Done` or `Failed`.
+    Listen(Vec<u16>),
+    /// Answered, once a client connects, by `Accepted`, any `Bytes`, and `Done` at their end. Later
+    /// pieces from the host go to the client until `EndInput`. After a `Kill`, the guest delivers
+    /// those and closes without waiting for the client.
+    Accept,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +59,9 @@ pub enum Reply {
     Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
     Failed(OsError),
     Done,
+    Accepted {
+        port: u16,
+    },
 }
 
 /// Listings travel flat, so that the host can count entries as they arrive.

@@ -3,6 +3,7 @@
 mod forms;
 mod mask;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -33,10 +34,13 @@ impl fmt::Debug for Secret {
     }
 }
 
+#[derive(Clone)]
 pub struct Held {
     pub secret: Secret,
     /// Says nothing about the value, not even its length, and so outlives a rotation.
     pub placeholder: String,
+    /// If not, it is only masked.
+    usable: bool,
 }
 
 impl Held {
@@ -49,12 +53,13 @@ impl Held {
         }
         let hash = digest(&SHA256, format!("{seed}:{}", secret.name).as_bytes());
         let tag: String = hash.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Held { secret, placeholder: format!("outboard_secret_{tag}") })
+        Ok(Held { secret, placeholder: format!("outboard_secret_{tag}"), usable: true })
     }
 
     fn is_for(&self, to: &Endpoint) -> bool {
         let mut hosts = self.secret.hosts.iter();
-        hosts.any(|host| host.matches(to) && host.port().unwrap_or(DEFAULT_PORT) == to.port)
+        self.usable
+            && hosts.any(|host| host.matches(to) && host.port().unwrap_or(DEFAULT_PORT) == to.port)
     }
 }
 
@@ -67,6 +72,18 @@ impl Secrets {
     pub fn new(secrets: Vec<Secret>, seed: u64) -> Result<Self, Error> {
         let held = secrets.into_iter().map(|secret| Held::new(secret, seed));
         Ok(Secrets { held: held.collect::<Result<_, _>>()?, mask: OnceLock::new() })
+    }
+
+    pub fn only(&self, names: &BTreeSet<String>) -> Secrets {
+        let narrowed = |held: &Held| Held {
+            usable: held.usable && names.contains(&held.secret.name),
+            ..held.clone()
+        };
+        Secrets { held: self.held.iter().map(narrowed).collect(), mask: self.mask.clone() }
+    }
+
+    pub fn usable(&self) -> impl Iterator<Item = &Held> {
+        self.held.iter().filter(|held| held.usable)
     }
 
     pub fn any_for(&self, to: &Endpoint) -> bool {

@@ -7,7 +7,7 @@ use std::fs::{self, FileType};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Gaps, paths};
+use super::{Gaps, Guard, paths};
 use crate::listing::MAX_REPLY_BYTES;
 use crate::pattern::{Pattern, States};
 use crate::{Error, Result, Stop};
@@ -17,7 +17,7 @@ const MAX_PATHS: usize = 100;
 /// The most bytes of paths in a reply, which leaves room for the notes after them.
 const MAX_PATH_BYTES: usize = MAX_REPLY_BYTES - 2_000;
 
-pub fn run(glob: &str, root: &Path, cwd: &Path, stop: Stop) -> Result<String> {
+pub fn run(glob: &str, root: &Path, cwd: &Path, guard: &Guard, stop: Stop) -> Result<String> {
     let (glob, root) = match glob.strip_prefix("~/") {
         Some(rest) => (rest, paths::resolve("~", cwd)?),
         None => (glob, root.to_owned()),
@@ -42,11 +42,15 @@ pub fn run(glob: &str, root: &Path, cwd: &Path, stop: Stop) -> Result<String> {
             }
             let next = pattern.step(&states, &name, kind.is_dir());
             let path = dir.join(name);
-            if kind.is_dir() || kind.is_symlink() && path.is_dir() {
-                if pattern.can_continue(&next) {
-                    pending.push((path, next));
-                }
-            } else if pattern.is_match(&next) {
+            let is_dir = kind.is_dir() || kind.is_symlink() && path.is_dir();
+            if !(if is_dir { pattern.can_continue(&next) } else { pattern.is_match(&next) }) {
+                continue;
+            }
+            if guard.forbids(&path) {
+                gaps.guarded += 1;
+            } else if is_dir {
+                pending.push((path, next));
+            } else {
                 let modified = fs::symlink_metadata(&path).and_then(|file| file.modified());
                 total += 1;
                 newest.push((Reverse(modified.ok()), path));

@@ -15,7 +15,7 @@ use ignore::{WalkBuilder, WalkState};
 use outboard_wire::file::{GrepInput, GrepMode};
 use rustix::fs::OFlags;
 
-use super::{Gaps, open, open_without_blocking, paths};
+use super::{Gaps, Guard, open, open_without_blocking, paths};
 use crate::excerpt::counted;
 use crate::listing::{MAX_REPLY_BYTES, Page};
 use crate::pattern::Filter;
@@ -43,7 +43,13 @@ struct Grep<'a> {
     gaps: Arc<Mutex<Gaps>>,
 }
 
-pub fn run(input: &GrepInput, root: &Path, cwd: &Path, stop: Stop) -> Result<String> {
+pub fn run(
+    input: &GrepInput,
+    root: &Path,
+    cwd: &Path,
+    guard: &Guard,
+    stop: Stop,
+) -> Result<String> {
     let (mut search, filter) = (Search::new(input)?, Filter::new(input)?);
     let grep = Grep {
         mode: input.output_mode.unwrap_or_default(),
@@ -54,7 +60,7 @@ pub fn run(input: &GrepInput, root: &Path, cwd: &Path, stop: Stop) -> Result<Str
         gaps: Arc::default(),
     };
     if fs::metadata(root)?.is_dir() {
-        grep.walk(root, &search, &filter);
+        grep.walk(root, &search, &filter, guard)?;
     } else {
         grep.examine(&mut search, root, open(root)?)?;
     }
@@ -62,7 +68,9 @@ pub fn run(input: &GrepInput, root: &Path, cwd: &Path, stop: Stop) -> Result<Str
 }
 
 impl Grep<'_> {
-    fn walk(&self, root: &Path, search: &Search, filter: &Filter) {
+    fn walk(&self, root: &Path, search: &Search, filter: &Filter, guard: &Guard) -> Result<()> {
+        // The walk follows no symlink below its root.
+        let real_root = &root.canonicalize()?;
         walker(root, self.gaps.clone()).build_parallel().run(|| {
             let mut search = search.clone();
             Box::new(move |entry| {
@@ -89,6 +97,10 @@ impl Grep<'_> {
                 {
                     return WalkState::Skip;
                 }
+                if guard.forbids_real(&real_root.join(path.strip_prefix(root).unwrap_or(path))) {
+                    lock(&self.gaps).guarded += 1;
+                    return WalkState::Skip;
+                }
                 if kind.is_file() {
                     let file = open_without_blocking(path, OFlags::RDONLY | OFlags::NOFOLLOW);
                     let file = file.map_err(Error::from);
@@ -97,6 +109,7 @@ impl Grep<'_> {
                 WalkState::Continue
             })
         });
+        Ok(())
     }
 
     fn examine(&self, search: &mut Search, path: &Path, file: File) -> Result<()> {

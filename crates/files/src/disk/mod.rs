@@ -2,6 +2,7 @@
 
 mod glob;
 mod grep;
+mod guard;
 mod paths;
 mod write;
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 use outboard_wire::file::{EditInput, FileCall, FileReply};
 use rustix::fs::{Mode, OFlags};
 
+use self::guard::Guard;
 use crate::excerpt::{counted, excerpt};
 use crate::text::{Encoding, Endings, read_head};
 use crate::{Error, Result, Stop, edit, read};
@@ -31,7 +33,13 @@ const MAX_ERROR_BYTES: usize = 12_000;
 static WRITING: Mutex<()> = Mutex::new(());
 
 /// Runs one file tool. Relative paths start at `cwd`. Setting `cancelled` ends the call early.
-pub fn perform(call: &FileCall, cwd: &Path, cancelled: &AtomicBool) -> FileReply {
+/// What matches a `guarded` glob, once symlinks are resolved, is refused or left out.
+pub fn perform(
+    call: &FileCall,
+    cwd: &Path,
+    guarded: &[String],
+    cancelled: &AtomicBool,
+) -> FileReply {
     let given = match call {
         FileCall::Read(input) => &input.file_path,
         FileCall::Write(input) => &input.file_path,
@@ -39,11 +47,12 @@ pub fn perform(call: &FileCall, cwd: &Path, cancelled: &AtomicBool) -> FileReply
         FileCall::Glob(input) => directory(&input.path),
         FileCall::Grep(input) => directory(&input.path),
     };
-    let path = match paths::resolve(given, cwd) {
-        Ok(path) => path,
-        Err(error) => return FileReply::Error(error.to_string()),
-    };
-    let mut message = match run(call, &path, cwd, cancelled) {
+    let (path, guard) =
+        match paths::resolve(given, cwd).and_then(|path| Ok((path, Guard::new(guarded)?))) {
+            Ok(both) => both,
+            Err(error) => return FileReply::Error(error.to_string()),
+        };
+    let mut message = match run(call, &path, cwd, &guard, cancelled) {
         Ok(reply) => return reply,
         Err(
             error @ (Error::Cancelled
@@ -53,7 +62,7 @@ pub fn perform(call: &FileCall, cwd: &Path, cancelled: &AtomicBool) -> FileReply
             | Error::UnknownType(_)),
         ) => error.to_string(),
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
-            let hint = paths::hint(given, &path, cwd);
+            let hint = paths::hint(given, &path, cwd, &guard);
             format!("{}: {}", excerpt(given, 0), Error::Missing { hint })
         }
         Err(error) => format!("{}: {error}", excerpt(given, 0)),
@@ -66,19 +75,30 @@ fn directory(path: &Option<String>) -> &str {
     path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
 }
 
-fn run(call: &FileCall, path: &Path, cwd: &Path, cancelled: &AtomicBool) -> Result<FileReply> {
+fn run(
+    call: &FileCall,
+    path: &Path,
+    cwd: &Path,
+    guard: &Guard,
+    cancelled: &AtomicBool,
+) -> Result<FileReply> {
     let check = || if cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) };
     let writes = matches!(call, FileCall::Write(_) | FileCall::Edit(_));
     let _turn = writes.then(|| WRITING.lock().unwrap_or_else(PoisonError::into_inner));
     check()?;
+    if guard.forbids(path) {
+        return Err(Error::Guarded);
+    }
     let stop = Stop::new(cancelled, SEARCH_TIME);
     let reply = match call {
         // A write that has begun is finished and reported, cancelled or not.
         FileCall::Write(input) => return write_file(path, &input.file_path, &input.content),
         FileCall::Edit(input) => return edit_file(path, input),
         FileCall::Read(input) => read::show(open(path)?, input, stop.restart(READ_TIME)),
-        FileCall::Glob(input) => glob::run(&input.pattern, path, cwd, stop).map(FileReply::Text),
-        FileCall::Grep(input) => grep::run(input, path, cwd, stop).map(FileReply::Text),
+        FileCall::Glob(input) => {
+            glob::run(&input.pattern, path, cwd, guard, stop).map(FileReply::Text)
+        }
+        FileCall::Grep(input) => grep::run(input, path, cwd, guard, stop).map(FileReply::Text),
     };
     check()?;
     reply
@@ -149,6 +169,8 @@ struct Gaps {
     /// The least in sort order, so that the reply does not depend on the order of the walk.
     example: Option<String>,
     timed_out: bool,
+    /// How many paths a rule kept out.
+    guarded: u64,
 }
 
 impl Gaps {
@@ -161,6 +183,10 @@ impl Gaps {
         if let Some(example) = &self.example {
             let paths = counted(self.count, "path");
             *reply += &format!("\n[Could not search {paths}, such as {}]", excerpt(example, 0));
+        }
+        if self.guarded > 0 {
+            let paths = counted(self.guarded, "path");
+            *reply += &format!("\n[A permission rule left out {paths}.]");
         }
         if self.timed_out {
             let reason = stop.reason();
@@ -182,7 +208,10 @@ mod tests {
         fs::write(dir.join("a"), "x").unwrap();
         let stop = Stop::new(&cancelled, Duration::ZERO);
         let input = GrepInput { pattern: "x".into(), ..Default::default() };
-        for reply in [grep::run(&input, dir, dir, stop), glob::run("**", dir, dir, stop)] {
+        let guard = &Guard::default();
+        for reply in
+            [grep::run(&input, dir, dir, guard, stop), glob::run("**", dir, dir, guard, stop)]
+        {
             let reply = reply.unwrap();
             assert!(reply.starts_with("No files found"), "{reply}");
             assert!(reply.contains("time limit of 0 seconds, so this is incomplete"), "{reply}");

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use super::Guard;
 use crate::{Error, Result};
 
 /// How many of a directory's names are compared with a missing one.
@@ -74,11 +75,11 @@ fn unescape(path: &Path) -> PathBuf {
 }
 
 /// What to add to "no such file".
-pub fn hint(given: &str, path: &Path, cwd: &Path) -> String {
+pub fn hint(given: &str, path: &Path, cwd: &Path, guard: &Guard) -> String {
     if let Ok(target) = fs::read_link(path) {
         return format!(" It is a symlink to {}, which is missing.", target.display());
     }
-    match near_path(path) {
+    match near_path(path).filter(|near| !guard.forbids(near)) {
         Some(near) => format!(" Did you mean {}?", display(&near, cwd)),
         None if given.starts_with(['/', '~']) => " Look for it with Glob.".into(),
         None => format!(" The working directory is {}.", cwd.display()),

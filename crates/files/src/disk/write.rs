@@ -13,7 +13,7 @@ use super::{open_without_blocking, require_regular};
 use crate::{Error, Result};
 
 /// The kernel's own limit on a chain of symlinks.
-const MAX_SYMLINKS: usize = 40;
+pub const MAX_SYMLINKS: usize = 40;
 
 /// Creates or replaces the file that `path` leads to, and makes missing parents.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {

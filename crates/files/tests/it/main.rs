@@ -61,7 +61,7 @@ impl Dir {
     }
 
     fn call(&self, call: FileCall) -> FileReply {
-        outboard_files::perform(&call, self.0.path(), &AtomicBool::new(false))
+        outboard_files::perform(&call, self.0.path(), &[], &AtomicBool::new(false))
     }
 
     #[track_caller]
@@ -107,7 +107,7 @@ fn is_rerun_after(setup: &str) -> bool {
 fn a_cancelled_call_does_nothing() {
     let dir = Dir::holding("a");
     for call in [write::call("f", "b"), read::call("f"), glob::call("*"), grep::call("a", |_| {})] {
-        let reply = outboard_files::perform(&call, dir.0.path(), &AtomicBool::new(true));
+        let reply = outboard_files::perform(&call, dir.0.path(), &[], &AtomicBool::new(true));
         assert_eq!(reply, FileReply::Error("The call was cancelled.".into()));
     }
     assert_eq!(dir.get("f"), b"a");

@@ -58,6 +58,8 @@ fn landlock(plan: &Plan) -> std::result::Result<(), Box<dyn std::error::Error + 
     for mount in &plan.mounts {
         let access = match mount.what {
             What::Workspace | What::Session | What::Scratch { .. } => all,
+            What::Volume { writable: true, .. } | What::Cache(_) => all,
+            What::Layer { .. } | What::Borrowed(_) => all,
             What::Device(_) | What::Terminals | What::Proc => AccessFs::from_file(NEWEST),
             _ => continue,
         };

@@ -5,6 +5,8 @@
 
 mod confine;
 mod ids;
+mod layer;
+mod lend;
 mod monitor;
 mod pass;
 mod root;
@@ -87,8 +89,10 @@ fn launch() -> Result<ExitCode> {
         groups_cleared.during(Stage::StandIn, "leave root's groups")?;
     }
     ids::map(pid, &plan)?;
+    monitor.prepare_to_lend().during(Stage::Namespaces, "open the namespaces")?;
     report(&Report::Started(pid.as_raw_pid() as u32));
     (&to_child).write_all(&frame::prefixed(&plan)).step("hand over the plan")?;
+    lend::forward(&control, plan.borrowed, &to_child).step("borrow the workspace")?;
     if let Some(stand_in) = plan.stand_in {
         // A stand-in could not reach the sources, so they are opened out here.
         let mut idmaps = ids::Idmaps::new(pid, plan.inside, stand_in)?;
@@ -121,8 +125,9 @@ fn enter(mut monitor: UnixStream) -> Result<Plan> {
         root::build(&plan, &mut || pass::receive(&monitor))?;
     } else {
         // All are opened first, because building hides a part of the host's tree.
-        let trees: Vec<_> =
-            sources::of(&plan).map(|source| source.open(None)).collect::<Result<_>>()?;
+        let lent = (0..plan.borrowed).map(|_| pass::receive(&monitor).step("borrow a mount"));
+        let own = sources::of(&plan).map(|source| source.open(None));
+        let trees: Vec<_> = lent.chain(own).collect::<Result<_>>()?;
         let mut trees = trees.into_iter();
         root::build(&plan, &mut || trees.next().ok_or(io::ErrorKind::NotFound.into()))?;
     }
@@ -133,6 +138,9 @@ fn enter(mut monitor: UnixStream) -> Result<Plan> {
     confine::drop_privileges()?;
     confine::restrict_files(&plan)?;
     sys::install_seccomp(&seccomp::filter()).step("install the seccomp filter")?;
+    if let Some(filter) = seccomp::against_set_id(&plan) {
+        sys::install_seccomp(&filter).step("forbid set-user-id files")?;
+    }
     sys::close_strays().step("close descriptors")?;
     // The control socket goes last, so that every failure above could be reported on it.
     silence(&[rustix::stdio::dup2_stderr]).step("close the control socket")?;

@@ -13,19 +13,29 @@ use rustix::process::{
     waitpid,
 };
 
+use super::lend::Lender;
+use super::pass;
+
 /// Dropping it kills the sandbox, waits until it is dead, and only then lets the lock go.
 pub struct Monitor {
     first: Pid,
+    /// It keeps the sandbox's mounts alive, so it is dropped before the lock.
+    lender: Option<Lender>,
     lock: Option<OwnedFd>,
 }
 
 impl Monitor {
     pub fn new(first: Pid) -> Monitor {
-        Monitor { first, lock: None }
+        Monitor { first, lender: None, lock: None }
     }
 
     pub fn hold(&mut self, lock: OwnedFd) {
         self.lock = Some(lock);
+    }
+
+    pub fn prepare_to_lend(&mut self) -> io::Result<()> {
+        self.lender = Some(Lender::new(self.first)?);
+        Ok(())
     }
 
     /// Follows orders until the host or the sandbox is gone.
@@ -51,6 +61,11 @@ impl Monitor {
                     }
                 }
                 Ok(Order::Thaw) => kill_process(self.first, Signal::CONT)?,
+                Ok(Order::Lend(targets)) => {
+                    let borrower = pass::receive(&control)?;
+                    // It is the borrower that fails, when no mounts come.
+                    let _ = self.lender.as_ref().map(|lender| lender.lend(&targets, borrower));
+                }
                 Err(_) => return Ok(()),
             }
             super::report(&Report::Done);

@@ -15,13 +15,15 @@ use rustix::mount::{
 };
 
 use super::sources::{READ_ONLY, clone_tree};
-use super::{Result, Step};
+use super::{Result, Step, layer};
 use crate::sys;
 
 /// Where the parts are laid out. Any directory would do: no source is looked up through it, and
 /// the mount is private to this namespace and leaves with the old root.
 const BENCH: &str = "/tmp";
-const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+/// In /proc. It is a setting of the sandbox's own network namespace.
+const LOW_PORTS: &str = "sys/net/ipv4/ip_unprivileged_port_start";
+pub const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const PLAIN_ATTRIBUTES: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
@@ -32,7 +34,7 @@ pub fn unshare_propagation() -> Result<()> {
         .during(Stage::Namespaces, "use the new mount namespace")
 }
 
-/// Yields the trees of `sources::of`, in order.
+/// Yields any borrowed trees, and then those of `sources::of`, in order.
 type NextSource<'a> = &'a mut dyn FnMut() -> io::Result<OwnedFd>;
 
 pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
@@ -40,15 +42,9 @@ pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
     let umask = rustix::process::umask(Mode::empty());
     rustix::mount::mount("tmpfs", BENCH, "tmpfs", PLAIN, None).step("mount a tmpfs")?;
     std::env::set_current_dir(BENCH).step("enter the tmpfs")?;
-    next_source().and_then(|dir| place(&dir, "dir")).step("attach the working copy")?;
-    let workspace = match plan.lower {
-        None => "dir/workspace",
-        Some(_) => next_source()
-            .and_then(overlay)
-            .during(Stage::Overlay, "mount an overlay on the project")?,
-    };
+    let areas = lay_out_areas(plan, next_source)?;
 
-    let mut root = Root::new(workspace).step("make the root")?;
+    let mut root = Root::new(areas).step("make the root")?;
     for mount in &plan.mounts {
         let stage = if mount.what == What::Proc { Stage::Proc } else { Stage::Other };
         root.apply(mount, next_source).during(stage, format_args!("set up {mount}"))?;
@@ -65,8 +61,35 @@ pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
     Ok(())
 }
 
+/// Where the workspace and the session's files are on the bench.
+struct Areas {
+    workspace: &'static str,
+    session: &'static str,
+    read_only_workspace: bool,
+}
+
+fn lay_out_areas(plan: &Plan, next_source: NextSource) -> Result<Areas> {
+    let areas = |workspace, session| {
+        Ok(Areas { workspace, session, read_only_workspace: plan.read_only_workspace })
+    };
+    if plan.borrowed > 0 {
+        (0..plan.borrowed)
+            .try_for_each(|index| place(&next_source()?, &format!("borrowed{index}")))
+            .step("attach a borrowed mount")?;
+        return areas("borrowed0", "borrowed1");
+    }
+    next_source().and_then(|dir| place(&dir, "dir")).step("attach the working copy")?;
+    let workspace = match plan.lower {
+        None => "dir/workspace",
+        Some(_) => next_source()
+            .and_then(overlay)
+            .during(Stage::Overlay, "mount an overlay on the project")?,
+    };
+    areas(workspace, "dir/session")
+}
+
 /// Attaches a tree on the bench.
-fn place(tree: &OwnedFd, name: &str) -> io::Result<()> {
+pub fn place(tree: &OwnedFd, name: &str) -> io::Result<()> {
     fs::create_dir(name)?;
     Ok(rustix::mount::move_mount(tree, "", CWD, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
@@ -106,19 +129,19 @@ fn is_dir(fd: &OwnedFd) -> io::Result<bool> {
 
 struct Root {
     top: OwnedFd,
-    /// The workspace's place on the bench.
-    workspace: &'static str,
+    areas: Areas,
     /// The devices of our own tmpfs mounts: the only places where anything may be created.
     ours: Vec<u64>,
     covers: usize,
+    layers: usize,
 }
 
 impl Root {
-    fn new(workspace: &'static str) -> io::Result<Root> {
+    fn new(areas: Areas) -> io::Result<Root> {
         let top = create("tmpfs", &[("mode", "755")], PLAIN_ATTRIBUTES)?;
         place(&top, "root")?;
         let ours = vec![fstat(&top)?.st_dev];
-        Ok(Root { top, workspace, ours, covers: 0 })
+        Ok(Root { top, areas, ours, covers: 0, layers: 0 })
     }
 
     fn apply(&mut self, Mount { target, what }: &Mount, next_source: NextSource) -> io::Result<()> {
@@ -127,12 +150,23 @@ impl Root {
             What::ReadOnly(_) | What::Shared(_) | What::Device(_) => {
                 self.mount(&next_source()?, target)
             }
-            What::Workspace => self.mount(&clone_tree(CWD, self.workspace)?, target),
+            What::Volume { .. } | What::Cache(_) => self.mount(&next_source()?, target),
+            What::Layer { lower, kept } => {
+                let mut open = |path: &Option<_>| path.as_ref().map(|_| next_source()).transpose();
+                self.layers += 1;
+                let name = format!("layer{}", self.layers);
+                let built = layer::build(&name, open(lower)?, open(kept)?)?;
+                self.mount(&clone_tree(CWD, built)?, target)
+            }
+            What::Borrowed(index) => {
+                self.mount(&clone_tree(CWD, format!("borrowed{index}"))?, target)
+            }
+            What::Workspace => self.mount(&self.workspace()?, target),
             What::WorkspaceAlias => match self.point(target, true) {
-                Ok(point) => attach(&clone_tree(CWD, self.workspace)?, &point),
+                Ok(point) => attach(&self.workspace()?, &point),
                 Err(_) => Ok(()),
             },
-            What::Session => self.mount(&clone_tree(CWD, "dir/session")?, target),
+            What::Session => self.mount(&clone_tree(CWD, self.areas.session)?, target),
             What::Scratch { mode } => {
                 let tree = create("tmpfs", &[("mode", &format!("{mode:o}"))], PLAIN_ATTRIBUTES)?;
                 self.ours.push(fstat(&tree)?.st_dev);
@@ -142,6 +176,9 @@ impl Root {
                 let proc =
                     create("proc", &[], PLAIN_ATTRIBUTES | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
                 self.mount(&proc, target)?;
+                // So that listed ports below 1024 can be relayed. If not, listening on one fails.
+                let _ = rustix::fs::openat(&proc, LOW_PORTS, OFlags::WRONLY, Mode::empty())
+                    .and_then(|setting| rustix::io::write(setting, b"0"));
                 for name in ["sys", "sysrq-trigger"] {
                     if let Some(point) = self.existing(&target.join(name))? {
                         attach_read_only(&clone_tree(&point, "")?, &point)?;
@@ -164,6 +201,14 @@ impl Root {
             }
             What::Cover(content) => self.cover(target, content),
         }
+    }
+
+    fn workspace(&self) -> io::Result<OwnedFd> {
+        let tree = clone_tree(CWD, self.areas.workspace)?;
+        if self.areas.read_only_workspace {
+            sys::restrict_tree(tree.as_fd(), READ_ONLY, None)?;
+        }
+        Ok(tree)
     }
 
     fn mount(&self, tree: &OwnedFd, target: &Path) -> io::Result<()> {

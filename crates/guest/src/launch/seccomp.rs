@@ -6,6 +6,7 @@ use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long,
     sock_filter,
 };
+use outboard_wire::launch::{Plan, What};
 
 #[cfg(target_arch = "x86_64")]
 const ARCH: u32 = 0xc000_003e;
@@ -16,11 +17,12 @@ const X32: u32 = 0x4000_0000;
 
 // The same number on both architectures, and newer than libc's table.
 const SYS_OPEN_TREE_ATTR: c_long = 467;
+const SYS_FCHMODAT2: c_long = 452;
 
 /// Offsets in `seccomp_data`. An argument's low half comes first on both architectures.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
-const ARGUMENTS: [u32; 2] = [16, 24];
+const ARGUMENTS: [u32; 3] = [16, 24, 32];
 
 const FORBIDDEN: &[c_long] = &[
     libc::SYS_mount,
@@ -96,6 +98,27 @@ pub fn filter() -> Code {
         finish(libc::SECCOMP_RET_KILL_PROCESS),
     ]
     .concat()
+}
+
+/// What a stand-in writes in a volume may be root's on the host, so it must not run as its owner.
+/// Creating a file with such a mode is harmless: the first write clears it.
+pub fn against_set_id(plan: &Plan) -> Option<Code> {
+    plan.stand_in?;
+    plan.mounts.iter().find(|mount| matches!(mount.what, What::Volume { writable: true, .. }))?;
+    let allow = || finish(libc::SECCOMP_RET_ALLOW);
+    let mode_in = |index: usize, calls: &[c_long]| {
+        let refuse = finish(libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+        let set_id = when(BPF_JSET, &[libc::S_ISUID | libc::S_ISGID], refuse);
+        let calls: Vec<_> = calls.iter().map(|number| *number as u32).collect();
+        when(BPF_JEQ, &calls, [load(ARGUMENTS[index]), set_id, allow()].concat())
+    };
+    let direct = [
+        libc::SYS_fchmod,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_chmod,
+    ];
+    let at = [libc::SYS_fchmodat, SYS_FCHMODAT2];
+    Some([load(NUMBER), mode_in(1, &direct), mode_in(2, &at), allow()].concat())
 }
 
 fn load(offset: u32) -> Code {

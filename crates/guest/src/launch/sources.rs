@@ -1,6 +1,6 @@
 //! The host's files that a plan names, as mounts that are not yet attached anywhere.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -21,21 +21,42 @@ const DEVICE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY;
 pub struct Source<'a> {
     path: &'a OsStr,
     flags: u64,
-    /// Whether a stand-in takes the place of its owner.
-    lent: bool,
+    lent: Lent,
 }
 
-/// In the order in which the root is built: `dir`, any `lower`, then the mounts.
+/// Whether a stand-in takes the place of a source's owner.
+#[derive(PartialEq)]
+enum Lent {
+    No,
+    Yes,
+    /// If its file system has idmapped mounts.
+    IfPossible,
+}
+
+/// In the order in which the root is built: `dir` and any `lower`, unless the workspace is
+/// borrowed, and then the mounts.
 pub fn of(plan: &Plan) -> impl Iterator<Item = Source<'_>> {
-    let dir = Source { path: &plan.dir, flags: WRITABLE, lent: true };
-    let lower = plan.lower.as_ref().map(|path| Source { path, flags: READ_ONLY, lent: true });
-    let mounts = plan.mounts.iter().filter_map(|mount| match &mount.what {
-        What::ReadOnly(path) => Some(Source { path, flags: READ_ONLY, lent: false }),
-        What::Shared(path) => Some(Source { path, flags: READ_ONLY, lent: true }),
-        What::Device(path) => Some(Source { path, flags: DEVICE, lent: false }),
-        _ => None,
+    fn source(path: Option<&OsString>, flags: u64, lent: Lent) -> Option<Source<'_>> {
+        path.map(|path| Source { path, flags, lent })
+    }
+    let dir = source(Some(&plan.dir), WRITABLE, Lent::Yes);
+    let lower = source(plan.lower.as_ref(), READ_ONLY, Lent::Yes);
+    let mounts = plan.mounts.iter().flat_map(|mount| match &mount.what {
+        What::ReadOnly(path) => [source(Some(path), READ_ONLY, Lent::No), None],
+        What::Shared(path) | What::Volume { source: path, writable: false } => {
+            [source(Some(path), READ_ONLY, Lent::Yes), None]
+        }
+        What::Cache(path) | What::Volume { source: path, writable: true } => {
+            [source(Some(path), WRITABLE, Lent::Yes), None]
+        }
+        What::Layer { lower, kept } => [
+            source(lower.as_ref(), READ_ONLY, Lent::IfPossible),
+            source(kept.as_ref(), WRITABLE, Lent::Yes),
+        ],
+        What::Device(path) => [source(Some(path), DEVICE, Lent::No), None],
+        _ => [None, None],
     });
-    [dir].into_iter().chain(lower).chain(mounts)
+    [dir, lower].into_iter().filter(|_| plan.borrowed == 0).chain(mounts).flatten()
 }
 
 /// A detached copy of the mounts at `path`.
@@ -55,7 +76,7 @@ impl Source<'_> {
         let denied = tree.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM));
         let stage = if denied && idmaps.is_some() { Stage::StandIn } else { Stage::Other };
         let tree = tree.during(stage, format_args!("open {path}"))?;
-        match idmaps.filter(|_| self.lent) {
+        match idmaps.filter(|_| self.lent != Lent::No) {
             None => sys::restrict_tree(tree.as_fd(), self.flags, None)
                 .step(format_args!("restrict {path}"))?,
             Some(idmaps) => {
@@ -63,6 +84,10 @@ impl Source<'_> {
                 idmaps
                     .for_owner(Ids { uid: stat.st_uid, gid: stat.st_gid })
                     .and_then(|idmap| sys::restrict_tree(tree.as_fd(), self.flags, Some(idmap)))
+                    .or_else(|error| match self.lent {
+                        Lent::IfPossible => sys::restrict_tree(tree.as_fd(), self.flags, None),
+                        _ => Err(error),
+                    })
                     .during(Stage::StandIn, format_args!("make an idmapped mount of {path}"))?;
             }
         }

@@ -229,9 +229,14 @@ pub struct Channel {
 impl Channel {
     /// The next reply, which must fit in `limit` bytes. Cancel-safe.
     pub async fn receive(&mut self, limit: usize) -> Result<Reply, Lost> {
+        self.receive_until_closed(limit).await?.ok_or_else(|| self.lie("an unfinished answer"))
+    }
+
+    /// [`Self::receive`], where the guest may close the channel instead.
+    pub async fn receive_until_closed(&mut self, limit: usize) -> Result<Option<Reply>, Lost> {
         loop {
             let Some((bytes, last)) = self.incoming.recv().await else {
-                return Err(self.lie("an unfinished answer"));
+                return self.sender.link.is_lost().map_or(Ok(None), Err);
             };
             if self.partial.len() + bytes.len() > limit {
                 return Err(self.lie(format_args!("a reply of more than {limit} bytes")));
@@ -246,6 +251,7 @@ impl Channel {
             self.partial.extend(bytes);
             if last {
                 return frame::decode(&std::mem::take(&mut self.partial))
+                    .map(Some)
                     .map_err(|error| self.lie(error));
             }
         }

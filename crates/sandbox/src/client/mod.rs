@@ -3,6 +3,7 @@
 
 mod link;
 mod process;
+mod relay;
 mod scan;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::link::{Channel, Link};
 pub use self::process::{Killer, Process, ProcessEvent, Stdin};
+pub use self::relay::{Connection, Listener, MAX_RELAYED};
 pub use self::scan::Download;
 
 /// Why a sandbox is gone: it died, or it broke the protocol and was killed.
@@ -87,7 +89,17 @@ impl Guest {
     }
 
     pub async fn file(&self, call: FileCall, cwd: &str) -> Result<FileReply, Lost> {
-        let request = frame::encode(&Request::File { call, cwd: cwd.into() });
+        self.guarded_file(call, cwd, Vec::new()).await
+    }
+
+    /// The call does not reach, by links or by searching, what matches one of these absolute globs.
+    pub async fn guarded_file(
+        &self,
+        call: FileCall,
+        cwd: &str,
+        guarded: Vec<String>,
+    ) -> Result<FileReply, Lost> {
+        let request = frame::encode(&Request::File { call, cwd: cwd.into(), guarded });
         if request.len() > MAX_MESSAGE {
             let limit = MAX_MESSAGE >> 20;
             return Ok(FileReply::Error(format!(

@@ -2,10 +2,12 @@
 //!
 //! The host decides everything, as a [`Plan`]. The guest executable carries it out.
 
+mod beside;
 mod dotfiles;
 mod environment;
 mod error;
 mod executable;
+mod grants;
 mod host;
 mod plan;
 mod system;
@@ -30,7 +32,9 @@ use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use self::beside::Loan;
 pub use self::error::{Cause, LaunchError};
+pub use self::grants::{Grants, Volume};
 use self::host::Host;
 use crate::{Guest, Lost, Patience};
 
@@ -57,6 +61,7 @@ pub struct Spec {
     pub env: Vec<(String, String)>,
     /// Never visible inside.
     pub private: Vec<PathBuf>,
+    pub grants: Grants,
 }
 
 #[derive(Clone)]
@@ -72,6 +77,8 @@ pub struct Sandbox {
     monitor: Child,
     control: Arc<Mutex<UnixStream>>,
     switch: Switch,
+    /// The mounts that a sandbox beside this one shares.
+    lendable: Vec<OsString>,
 }
 
 /// Our end of the control socket. The monitor kills the sandbox when it shuts.
@@ -112,6 +119,10 @@ impl Native {
     }
 
     pub async fn launch(&self, spec: Spec) -> Result<Sandbox, LaunchError> {
+        self.start(spec, None).await
+    }
+
+    async fn start(&self, spec: Spec, loan: Option<Loan>) -> Result<Sandbox, LaunchError> {
         let failed = |error| LaunchError::io("talk to the launcher", error);
         let (link, their_link) = StdStream::pair().map_err(failed)?;
         let (control, their_control) = StdStream::pair().map_err(failed)?;
@@ -119,13 +130,15 @@ impl Native {
         let mut monitor =
             executable::start(&self.cache, their_link.into(), their_control.into()).await?;
         let switch = Switch(Arc::new(control.try_clone().map_err(failed)?));
-        let plan = self.plan(&spec)?;
+        let mut plan = self.plan(&spec)?;
+        let lendable = beside::lendable(&plan);
+        loan.iter().for_each(|loan| loan.apply(&mut plan));
         if plan.stand_in.is_some() {
             // On disk the agent's files are root's, and it can make them set-user-id.
             std::fs::set_permissions(&plan.dir, PermissionsExt::from_mode(0o700))
                 .map_err(|error| LaunchError::io("make the working copy private", error))?;
         }
-        let lock_sent = send_lock(&control, &spec.mounts.lock);
+        let lock_sent = send_descriptor(&control, &spec.mounts.lock);
         let mut control = asynchronous(control).map_err(failed)?;
         let (reader, writer) = asynchronous(link).map_err(failed)?.into_split();
 
@@ -133,6 +146,8 @@ impl Native {
         let handshake = async {
             // A launcher that failed early has closed its end, and its report says more than this.
             let sent = lock_sent.and(control.write_all(&frame::prefixed(&plan)).await);
+            let sent = sent
+                .and_then(|()| loan.map_or(Ok(()), |loan| send_descriptor(&control, &loan.socket)));
             let pid = match read_report(&mut control).await {
                 Ok(Report::Started(pid)) => pid,
                 Ok(Report::Failed(failure)) => return Err(LaunchError::diagnose(failure)),
@@ -152,9 +167,14 @@ impl Native {
             .await
             .unwrap_or_else(|late| Err(failed(late.into())))
         {
-            Ok((guest, pid)) => {
-                Ok(Sandbox { guest, pid, monitor, control: Arc::new(Mutex::new(control)), switch })
-            }
+            Ok((guest, pid)) => Ok(Sandbox {
+                guest,
+                pid,
+                monitor,
+                control: Arc::new(Mutex::new(control)),
+                switch,
+                lendable,
+            }),
             Err(error) => {
                 // So that the lock is free for another try. The first error is the one to tell.
                 switch.kill();
@@ -177,11 +197,11 @@ impl Sandbox {
 
     /// Stops the guest, and no other process: for when it is not `busy`. Calls wait for `thaw`.
     pub async fn freeze(&self) -> Result<(), Lost> {
-        self.order(Order::Freeze).await
+        self.order(Order::Freeze, None).await
     }
 
     pub async fn thaw(&self) -> Result<(), Lost> {
-        self.order(Order::Thaw).await
+        self.order(Order::Thaw, None).await
     }
 
     /// Returns once every process in the sandbox is dead.
@@ -192,12 +212,13 @@ impl Sandbox {
         let _ = self.monitor.wait().await;
     }
 
-    async fn order(&self, order: Order) -> Result<(), Lost> {
+    async fn order(&self, order: Order, socket: Option<OwnedFd>) -> Result<(), Lost> {
         self.guest.is_lost().map_or(Ok(()), Err)?;
         let mut control = self.control.clone().lock_owned().await;
         // A task of its own, so that a cancelled caller leaves no answer for the next to read.
         let exchange = tokio::spawn(async move {
             control.write_all(&frame::prefixed(&order)).await?;
+            socket.map_or(Ok(()), |socket| send_descriptor(&*control, &socket))?;
             read_report(&mut control).await
         });
         match timeout(Patience::default().quick, exchange).await {
@@ -212,8 +233,8 @@ fn asynchronous(stream: StdStream) -> io::Result<UnixStream> {
     UnixStream::from_std(stream)
 }
 
-fn send_lock(control: &StdStream, lock: &OwnedFd) -> io::Result<()> {
-    let fds = [lock.as_fd()];
+fn send_descriptor(control: &impl AsFd, fd: &OwnedFd) -> io::Result<()> {
+    let fds = [fd.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&fds));

@@ -6,7 +6,7 @@ use outboard_wire::launch::{Mount, Plan, What};
 use outboard_wire::scan::Area;
 
 use super::host::{self, Host};
-use super::{Cause, LaunchError, Spec, dotfiles, environment, system, toolchains};
+use super::{Cause, LaunchError, Spec, dotfiles, environment, grants, system, toolchains};
 
 /// The home of a user who has none that a sandbox can use.
 const SPARE_HOME: &str = "/home/agent";
@@ -60,14 +60,31 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
             What::Shared(real(source)?.into()),
         );
     }
+    let granted_env = grants::add(&mut view, host, spec)?;
     let project = spec.project.canonicalize().unwrap_or_else(|_| spec.project.clone());
     view.cover_private(&[&project, lower.as_ref().unwrap_or(&project)]);
 
-    let env = environment::make(host, &view, inside, toolchain_env, &spec.env)?;
+    let env = environment::make(
+        host,
+        &view,
+        inside,
+        toolchain_env,
+        &[granted_env, spec.env.clone()].concat(),
+    )?;
     // Parents first. The sort is stable, so of two mounts on one path the later is on top.
     view.mounts.sort_by(|a, b| Path::new(&a.target).cmp(Path::new(&b.target)));
     let (dir, lower) = (dir.into(), lower.map(Into::into));
-    Ok(Plan { inside, stand_in, dir, lower, mounts: view.mounts, env, max_watches: None })
+    Ok(Plan {
+        borrowed: 0,
+        read_only_workspace: spec.grants.read_only_workspace,
+        inside,
+        stand_in,
+        dir,
+        lower,
+        mounts: view.mounts,
+        env,
+        max_watches: None,
+    })
 }
 
 /// Whether `path` keeps clear of the places that the sandbox needs for itself.
@@ -80,6 +97,13 @@ pub fn is_free(path: &Path) -> bool {
 impl View {
     pub fn add(&mut self, target: impl Into<PathBuf>, what: What) {
         self.mounts.push(Mount { target: target.into().into(), what });
+    }
+
+    /// Like `add`, in place of whatever is planned at that very path.
+    pub fn replace(&mut self, target: impl Into<PathBuf>, what: What) {
+        let target = target.into();
+        self.mounts.retain(|mount| Path::new(&mount.target) != target);
+        self.add(target, what);
     }
 
     pub fn file(&mut self, target: impl Into<PathBuf>, content: String) {
@@ -134,7 +158,10 @@ impl View {
         let mut covers = Vec::new();
         for Mount { target, what } in &self.mounts {
             let sources = match what {
-                What::ReadOnly(source) | What::Shared(source) => vec![Path::new(source)],
+                What::ReadOnly(source)
+                | What::Shared(source)
+                | What::Volume { source, .. }
+                | What::Layer { lower: Some(source), .. } => vec![Path::new(source)],
                 What::Workspace | What::WorkspaceAlias => {
                     origins.iter().map(|origin| origin.as_path()).collect()
                 }

@@ -41,6 +41,7 @@ impl Fixture {
             project: root.join("project"),
             env: Vec::new(),
             private: vec![root.join("state")],
+            grants: Default::default(),
         };
         let host_env = vec![
             ("HOME".into(), root.join("home").into()),

@@ -8,6 +8,7 @@
 //! ```
 
 mod begin;
+pub mod caches;
 mod disk;
 mod fill;
 mod ignored;

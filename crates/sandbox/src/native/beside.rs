@@ -1,0 +1,51 @@
+//! A second sandbox over the files of a running one, with nothing else in common.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use outboard_wire::launch::{Order, Plan, What};
+use outboard_wire::scan::Area;
+
+use super::{LaunchError, Native, Sandbox, Spec};
+
+/// Copies of a sandbox's mounts, waiting in a socket.
+pub struct Loan {
+    pub socket: OwnedFd,
+    targets: Vec<OsString>,
+}
+
+/// The mounts that a sandbox of this plan can lend: the two areas first, then its layers.
+pub fn lendable(plan: &Plan) -> Vec<OsString> {
+    let layers = plan.mounts.iter().filter(|mount| matches!(mount.what, What::Layer { .. }));
+    let areas = Area::ALL.into_iter().map(|area| area.mount_point().into());
+    areas.chain(layers.map(|mount| mount.target.clone())).collect()
+}
+
+impl Loan {
+    /// Makes the plan use the lent mounts in place of its own.
+    pub fn apply(&self, plan: &mut Plan) {
+        plan.borrowed = self.targets.len();
+        for mount in &mut plan.mounts {
+            if let What::Layer { kept, .. } = &mut mount.what {
+                *kept = None;
+                if let Some(index) = self.targets.iter().position(|lent| *lent == mount.target) {
+                    mount.what = What::Borrowed(index);
+                }
+            }
+        }
+    }
+}
+
+impl Native {
+    /// Launches a sandbox that shares the workspace, the session's files and cargo's downloads
+    /// with `first`, whose `mounts` the spec must have. What either writes there, both see.
+    pub async fn launch_beside(&self, first: &Sandbox, spec: Spec) -> Result<Sandbox, LaunchError> {
+        let failed = |error| LaunchError::io("share the workspace", error);
+        let (lender, borrower) = UnixStream::pair().map_err(failed)?;
+        let targets = first.lendable.clone();
+        let lent = first.order(Order::Lend(targets.clone()), Some(lender.into())).await;
+        lent.map_err(|lost| failed(lost.into()))?;
+        self.start(spec, Some(Loan { socket: borrower.into(), targets })).await
+    }
+}

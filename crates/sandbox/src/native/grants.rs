@@ -1,0 +1,143 @@
+//! What a sandbox is given beyond the workspace and the host's tools.
+
+use std::path::{Path, PathBuf};
+
+use outboard_wire::launch::What;
+use outboard_wire::scan::Area;
+
+use super::host::{self, Host};
+use super::plan::View;
+use super::{Cause, LaunchError, Spec};
+
+/// No volume may be in or over these. Checkpoints would take one in an area for the agent's work.
+const NO_VOLUMES: [&str; 6] = [
+    Area::Workspace.mount_point(),
+    Area::Session.mount_point(),
+    "/proc",
+    "/sys",
+    "/dev",
+    "/etc/outboard",
+];
+/// The parts of cargo's home to which it downloads.
+const CARGO_DOWNLOADS: [&str; 2] = ["registry", "git"];
+
+#[derive(Debug, Clone, Default)]
+pub struct Grants {
+    /// Absolute paths inside, and their read-only contents.
+    pub files: Vec<(String, String)>,
+    pub volumes: Vec<Volume>,
+    /// Writable directories of Outboard's own, and their paths inside.
+    pub caches: Vec<(PathBuf, String)>,
+    /// Keeps what cargo downloads, for one sandbox at a time. Without it, that is thrown away.
+    pub cargo_cache: Option<PathBuf>,
+    pub read_only_workspace: bool,
+    pub timezone: Option<String>,
+}
+
+/// A file or directory of the user's.
+#[derive(Debug, Clone)]
+pub struct Volume {
+    pub host: PathBuf,
+    pub inside: String,
+    pub writable: bool,
+}
+
+/// Returns the variables that go with the grants.
+pub fn add(
+    view: &mut View,
+    host: &Host,
+    spec: &Spec,
+) -> Result<Vec<(String, String)>, LaunchError> {
+    let grants = &spec.grants;
+    for (path, content) in &grants.files {
+        view.file(path, content.clone());
+    }
+    for (dir, inside) in &grants.caches {
+        view.add(inside, What::Cache(dir.into()));
+    }
+    layer_cargo(view, host, grants.cargo_cache.as_deref())?;
+    if let Some(zone) = &grants.timezone {
+        view.replace("/etc/localtime", What::Symlink(format!("/usr/share/zoneinfo/{zone}").into()));
+        view.replace("/etc/timezone", What::File { content: format!("{zone}\n"), mode: 0o644 });
+    }
+    for volume in &grants.volumes {
+        let (target, source) = check(volume, view, spec).map_err(|problem| {
+            let Volume { host, inside, .. } = volume;
+            let detail = format!("the volume {}:{inside} {problem}", host.display());
+            LaunchError::new(Cause::Other, detail)
+        })?;
+        view.replace(target, What::Volume { source: source.into(), writable: volume.writable });
+    }
+    Ok(grants.timezone.iter().map(|zone| ("TZ".to_owned(), zone.clone())).collect())
+}
+
+/// Cargo has one place for what it has and what it fetches, so the host's cannot just be read-only.
+fn layer_cargo(view: &mut View, host: &Host, cache: Option<&Path>) -> Result<(), LaunchError> {
+    let home = host.path("CARGO_HOME").unwrap_or_else(|| view.home.join(".cargo"));
+    for part in CARGO_DOWNLOADS {
+        let path = home.join(part);
+        let lower = path.canonicalize().ok().filter(|real| real.is_dir() && view.shows(real));
+        let in_scratch =
+            view.holder(&path).is_some_and(|mount| matches!(mount.what, What::Scratch { .. }));
+        if lower.is_none() && !(in_scratch && cache.is_some()) {
+            continue;
+        }
+        let kept = cache.map(|cache| cache.join(part));
+        (kept.iter().try_for_each(std::fs::create_dir_all))
+            .map_err(|error| LaunchError::io("make cargo's cache", error))?;
+        let target = lower.clone().unwrap_or(path);
+        view.replace(
+            target,
+            What::Layer { lower: lower.map(Into::into), kept: kept.map(Into::into) },
+        );
+    }
+    Ok(())
+}
+
+/// The volume's path inside and its real one outside, or what is wrong with it.
+fn check(volume: &Volume, view: &View, spec: &Spec) -> Result<(PathBuf, PathBuf), String> {
+    let source = volume.host.canonicalize().map_err(|error| {
+        format!("cannot be opened: {error}. Create it, or remove it from sandbox.volumes")
+    })?;
+    if !source.is_dir() && !source.is_file() {
+        return Err("is neither a file nor a directory".into());
+    }
+    let target = host::tidy(Path::new(&volume.inside)).ok_or("needs an absolute path inside")?;
+    let overlaps = |path: &&str| target.starts_with(path) || Path::new(path).starts_with(&target);
+    let project = view.alias.as_deref().filter(|_| view.in_project(&target));
+    if let Some(taken) = NO_VOLUMES.into_iter().find(overlaps).map(Path::new).or(project) {
+        let taken = taken.display();
+        return Err(format!("collides with {taken}. Give it a path of its own, such as /data"));
+    }
+    if view.is_private(&source) {
+        return Err("is in Outboard's own directory, which no sandbox may see".into());
+    }
+    // A cover would not do: the directories above it could be renamed, and a config planted.
+    if volume.writable
+        && let Some(private) = spec.private.iter().find(|dir| resolve(dir).starts_with(&source))
+    {
+        let private = private.display();
+        return Err(format!("holds Outboard's own {private}. Make it read-only, or narrower"));
+    }
+    // An agent could point such a link at anything, for the next sandbox to mount.
+    let writable = spec.grants.volumes.iter().filter(|other| other.writable);
+    let writable: Vec<_> = writable.map(|other| resolve(&other.host)).collect();
+    let is_exposed = |link: &&Path| {
+        let dir = link.parent().map(resolve).unwrap_or_default();
+        link.is_symlink() && writable.iter().any(|root| dir.starts_with(root))
+    };
+    match volume.host.ancestors().find(is_exposed) {
+        Some(link) => Err(format!(
+            "leads through {}, a symlink in a writable volume. Name the real path",
+            link.display()
+        )),
+        None => Ok((target, source)),
+    }
+}
+
+/// The real path of something that may not exist yet.
+fn resolve(path: &Path) -> PathBuf {
+    let through =
+        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(through).unwrap_or_else(|| path.to_owned())
+}
