@@ -12,6 +12,7 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 
 const TASKS: &[Task] = &[
     ("bench", "[NAME…] measures the release build beside its peers", bench),
+    ("kills", "[COUNT] kills Outboard and its sandbox at random, 500 times by default", kills),
     ("simulate", "[RUNS] runs the simulator, 100,000 times by default", simulate),
 ];
 
@@ -35,6 +36,12 @@ fn main() -> ExitCode {
 
 fn bench(names: &[String]) -> Result<()> {
     run(cargo(&["bench", "-p", "outboard", "--bench", "peers", "--"]).args(names))
+}
+
+fn kills(arguments: &[String]) -> Result<()> {
+    let mut test =
+        cargo(&["test", "-p", "outboard", "--test", "it", "random_kills", "--", "--nocapture"]);
+    run(test.env("OUTBOARD_KILLS", arguments.first().map_or("500", String::as_str)))
 }
 
 fn simulate(arguments: &[String]) -> Result<()> {
