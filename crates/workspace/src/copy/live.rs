@@ -42,7 +42,7 @@ impl Copies {
         let lower = Disk::open(root.to_owned())?;
         let slots = self.live_dir()?;
         let slot = Slot::take(&slots, None)?;
-        slot.clear()?;
+        slot.empty()?;
         sweep(&slots)?;
         let started_at = since_epoch.as_nanos() as i64;
         let covered = BTreeSet::new();
@@ -255,6 +255,6 @@ impl LiveOverlay {
 impl Drop for LiveOverlay {
     fn drop(&mut self) {
         // If this fails, or the sandbox is still dying, the next overlay sweeps up.
-        let _ = self.slot.destroy();
+        let _ = self.slot.empty();
     }
 }

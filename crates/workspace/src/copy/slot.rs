@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use super::disk::{self, Disk};
 use super::sync;
 use crate::scan::manifest::Manifest;
-use crate::scan::path::{SESSION, WORKSPACE};
+use crate::scan::path::{self, SESSION, WORKSPACE};
 use crate::{Error, Result};
 
 /// How long to wait for a dead owner's sandbox before taking another slot.
@@ -93,9 +93,23 @@ impl Slot {
     }
 
     /// Leaves nothing but empty areas.
-    pub fn clear(&self) -> Result<()> {
+    fn clear(&self) -> Result<()> {
         self.disk.remove(MANIFEST.as_bytes())?;
         [WORKSPACE, SESSION, WORK].into_iter().try_for_each(|name| self.renew(name))
+    }
+
+    /// Like `clear`, but keeps the three directories: making and removing them would be most of
+    /// what a short-lived overlay costs.
+    pub fn empty(&self) -> Result<()> {
+        for dir in [WORKSPACE, SESSION, WORK] {
+            if !self.disk.root.stat(dir).is_ok_and(|stat| stat.mode == 0o755) {
+                self.renew(dir)?;
+            }
+            for entry in self.disk.entries(dir)? {
+                self.disk.remove(&path::join(dir, &entry.name))?;
+            }
+        }
+        Ok(())
     }
 
     /// Undoes whatever a sandbox did to the areas' own modes.

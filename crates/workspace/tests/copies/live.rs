@@ -101,5 +101,5 @@ fn nothing_stays_behind_not_even_from_a_killed_owner() {
     assert_eq!(sandbox.sh("echo still > f; cat f; mkdir -m 0 locked"), "still");
     drop(sandbox);
     drop(overlay);
-    assert_eq!(world.sh("ls -A; find ../state/live -mindepth 1 -type d"), "");
+    assert_eq!(world.sh("ls -A; find ../state/live -mindepth 3"), "");
 }

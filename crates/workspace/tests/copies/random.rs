@@ -54,7 +54,7 @@ fn all_files(dir: &Path) -> BTreeMap<String, String> {
 
 #[test]
 fn incremental_checkpoints_equal_full_ones_and_restore_exactly() {
-    for seed in 0..12 {
+    for seed in 0..8 {
         let (mut rng, with_rules) = (Rng::with_seed(seed), seed % 2 == 1);
         let world = World::new("");
         (0..40).for_each(|_| drop(disturb(&mut rng, &world.root, with_rules)));

@@ -55,7 +55,14 @@ impl Sandbox {
     /// Runs a script in the workspace, and returns all that it printed.
     pub fn sh(&self, script: &str) -> String {
         let mut nsenter = Command::new("nsenter");
-        nsenter.args(["-U", "-m", "--preserve-credentials", "-t", &self.holder.id().to_string(), "sh"]);
+        nsenter.args([
+            "-U",
+            "-m",
+            "--preserve-credentials",
+            "-t",
+            &self.holder.id().to_string(),
+            "sh",
+        ]);
         run(&mut nsenter, &format!("cd /mnt/workspace; {script}"))
     }
 

@@ -104,7 +104,7 @@ impl World {
 
     /// Whether any file of Outboard's holds this text.
     pub fn state_holds(&self, text: &str) -> bool {
-        !self.sh(&format!("grep -rlF -D skip '{text}' ../state || true")).is_empty()
+        !self.sh(&format!("grep -rslF -D skip '{text}' ../state || true")).is_empty()
     }
 }
 
