@@ -37,8 +37,12 @@ pub trait Audit: Send + Sync {
     async fn judge(&self, dir: &Path, trial: &Trial, options: &Options) -> Result<Verdict>;
 
     /// What that config would have stopped in a recorded session.
-    async fn rehearse(&self, dir: &Path, id: SessionId, options: &Options)
-    -> Result<Vec<Objection>>;
+    async fn rehearse(
+        &self,
+        dir: &Path,
+        id: SessionId,
+        options: &Options,
+    ) -> Result<Vec<Objection>>;
 
     /// The narrowest `outboard.yaml` that would have let the session through.
     async fn suggest(&self, id: SessionId) -> Result<String>;

@@ -22,9 +22,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::Result;
+use crate::audit::Audit;
 
 #[async_trait]
-pub trait Service: Send + Sync {
+pub trait Service: Audit + Send + Sync {
     /// Snapshots the project that holds `dir` and begins a session on it.
     async fn create(&self, dir: &Path, options: Options) -> Result<Box<dyn Session>>;
 

@@ -2,6 +2,7 @@
 
 mod apply;
 mod approvals;
+mod audit;
 mod cache;
 mod completions;
 mod config;
@@ -11,6 +12,7 @@ mod doctor;
 mod exec;
 mod export;
 mod history;
+mod policy;
 mod replay;
 mod run;
 mod sessions;
@@ -50,6 +52,10 @@ pub enum Command {
     Approve(approvals::Approve),
     /// Refuse a waiting call
     Deny(approvals::Deny),
+    /// Print every call, decision, approval and connection; verify or redact the log
+    Audit(audit::Args),
+    /// Try a config on a call, a host or recorded sessions, or have one suggested
+    Policy(policy::Args),
     /// Delete sessions
     Rm(upkeep::Remove),
     /// Reclaim the space that no session needs
@@ -87,6 +93,8 @@ impl Command {
             Command::Approvals(args) => args.run(app).await,
             Command::Approve(args) => args.run(app).await,
             Command::Deny(args) => args.run(app).await,
+            Command::Audit(args) => args.run(app).await,
+            Command::Policy(args) => args.run(app).await,
             Command::Rm(args) => args.run(app).await,
             Command::Gc(args) => args.run(app).await,
             Command::Cache(args) => args.run(app).await,

@@ -3,9 +3,16 @@
 pub mod support;
 
 mod approval_commands;
+mod bash_tool;
+mod branches;
+mod audit_command;
 mod change_commands;
+mod crashes;
+mod projects;
+mod providers;
 mod exec_command;
 mod other_commands;
+mod policy_command;
 mod replay_command;
 mod run_command;
 mod terminal;

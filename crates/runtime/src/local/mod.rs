@@ -1,6 +1,7 @@
 //! The [`Service`] of one machine: its own database, its own sandboxes.
 
 mod approvals;
+mod audit;
 mod branches;
 mod changes;
 mod exec;
@@ -100,6 +101,7 @@ impl Local {
 
     fn site(&self, session: SessionId, root: &Path, config: &Config, options: &Options) -> Site {
         Site {
+            disk_baseline: Default::default(),
             launcher: self.launcher(),
             config: config.clone(),
             session,

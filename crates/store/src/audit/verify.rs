@@ -154,9 +154,11 @@ impl Check<'_> {
     async fn sessions(&mut self, only: Option<SessionId>, ledger: &Ledger) -> Result<()> {
         let tips = self.log.tips().await?.into_iter().map(|tip| (tip.session, tip));
         let tips: BTreeMap<SessionId, Tip> = tips.collect();
+        let is_known =
+            |id| self.kept.is_some() || tips.contains_key(&id) || ledger.claims.contains_key(&id);
         let chosen = match only {
             None => tips.keys().chain(ledger.claims.keys()).copied().collect(),
-            Some(id) if !tips.contains_key(&id) && !ledger.claims.contains_key(&id) => {
+            Some(id) if !is_known(id) => {
                 return Err(Error::no_session(id));
             }
             Some(id) => {

@@ -2,7 +2,7 @@
 
 mod ending;
 mod job;
-mod task;
+pub mod task;
 mod watcher;
 
 use std::path::PathBuf;

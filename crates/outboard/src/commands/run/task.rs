@@ -41,7 +41,7 @@ fn from_stdin() -> Result<String> {
 
 /// UTF-16 shows in its byte order mark, or in the zero byte of its first character. In anything
 /// else, a byte that is not UTF-8 is taken for Latin-1, so a pasted log with one is still a task.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let unit = match bytes {
         [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => u16::from_be_bytes,

@@ -1,5 +1,6 @@
 //! Trying a config on a call, a host or a recorded session.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use outboard_config::Config;
@@ -113,7 +114,8 @@ pub async fn logs(local: &Local, id: SessionId) -> Result<Logs> {
     let own = store.events(id).await?;
     // A rewind may have left the line that a fork began on, so that is read from the first event.
     let (mut events, mut parent) = (Vec::new(), own.first().and_then(|event| event.parent));
-    while let Some(at) = parent {
+    let mut seen = HashSet::new();
+    while let Some(at) = parent.filter(|at| seen.insert(*at)) {
         let record = outboard_store::audit::record(store.audit(), at).await?;
         let event = record.ok_or_else(|| outboard_store::Error::NotFound(id.to_string()))?.event;
         parent = event.parent;

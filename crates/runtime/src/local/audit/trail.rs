@@ -1,6 +1,6 @@
 //! The audit trail as a stream: events and tombstones, merged by time.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::ControlFlow;
 
 use outboard_core::conversation::Call;
@@ -144,13 +144,14 @@ async fn look_back(
     mut at: Option<EventId>,
     call: &str,
 ) -> Result<HashMap<String, Call>> {
-    while let Some(id) = at {
+    // These rows are not verified, so their parents might form a loop.
+    let mut seen = HashSet::new();
+    while let Some(id) = at.filter(|id| seen.insert(*id)) {
         let Some(earlier) = log::record(log, id).await?.map(|record| record.event) else { break };
         if let Some(calls) = made_by(&earlier.body).filter(|calls| calls.contains_key(call)) {
             return Ok(calls);
         }
-        // These rows are not verified, so a parent that is no earlier must not make a loop.
-        at = earlier.parent.filter(|parent| parent.session != id.session || parent.seq < id.seq);
+        at = earlier.parent;
     }
     Ok(HashMap::new())
 }
