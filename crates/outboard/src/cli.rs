@@ -54,7 +54,7 @@ impl Cli {
         let hosts = |id| {
             let help = "Let the sandbox reach HOST; may be repeated";
             let flag = Arg::new(id).long("allow-host").value_name("HOST").help(help);
-            flag.action(ArgAction::Append).help_heading(COMMON).display_order(103)
+            flag.action(ArgAction::Append).help_heading(COMMON).display_order(104)
         };
         let top = Cli::command().arg(hosts(HOSTS_BEFORE));
         top.mut_subcommands(|command| command.arg(hosts(HOSTS_AFTER).global(true)))

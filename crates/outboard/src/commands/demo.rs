@@ -68,7 +68,7 @@ impl Args {
             return Ok(status);
         }
 
-        say(vec![Line::default()]);
+        term::err(term::stdout().is_terminal.then(Line::default));
         diff::print(app, ending.id, Span::default()).await?;
         let id = ending.id.short();
         say(vec![Line::default(), Line::of(Style::Bold, "Look around this session:")]);

@@ -1,7 +1,6 @@
 //! The person at the terminal: short questions, which can be abandoned at any moment.
 
 use std::io::{self, IsTerminal};
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,8 +8,7 @@ use outboard_core::event::HostGrant;
 use outboard_runtime::service::Person;
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Mutex;
 
 use super::screen::Hold;
@@ -21,7 +19,8 @@ use crate::signals::Signals;
 const LINE_BYTES: usize = 4096;
 
 pub struct Keyboard {
-    tty: AsyncFd<OwnedFd>,
+    /// Reading a terminal without blocking is no different from reading a pipe.
+    tty: Receiver,
     /// Held by a question, so that its answer goes nowhere else.
     floor: Mutex<()>,
     signals: Signals,
@@ -41,7 +40,7 @@ impl Keyboard {
         };
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let tty = rustix::fs::open(path, flags, Mode::empty()).ok()?;
-        let tty = AsyncFd::with_interest(tty, Interest::READABLE).ok()?;
+        let tty = Receiver::from_owned_fd_unchecked(tty).ok()?;
         Some(Arc::new(Keyboard { tty, floor: Mutex::new(()), signals: signals.clone() }))
     }
 
@@ -70,23 +69,30 @@ impl Keyboard {
     /// What is typed while no question is open. Empty at the end of input.
     pub async fn typed(&self) -> io::Result<Vec<u8>> {
         loop {
-            let mut ready = self.tty.readable().await?;
+            self.tty.readable().await?;
             let _floor = self.floor.lock().await;
-            if let Ok(typed) = ready.try_io(|tty| read_line(tty.get_ref())) {
+            if let Some(typed) = self.try_read() {
                 return typed;
             }
         }
     }
 
     async fn read(&self) -> io::Result<Vec<u8>> {
-        self.tty.async_io(Interest::READABLE, read_line).await
+        loop {
+            self.tty.readable().await?;
+            if let Some(typed) = self.try_read() {
+                return typed;
+            }
+        }
     }
-}
 
-fn read_line(tty: &OwnedFd) -> io::Result<Vec<u8>> {
-    let mut line = [0; LINE_BYTES];
-    let length = rustix::io::read(tty, &mut line)?;
-    Ok(line[..length].to_vec())
+    fn try_read(&self) -> Option<io::Result<Vec<u8>>> {
+        let mut line = [0; LINE_BYTES];
+        match self.tty.try_read(&mut line) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
+            read => Some(read.map(|length| line[..length].to_vec())),
+        }
+    }
 }
 
 /// Ends the prompt's line if no Enter did.
@@ -110,13 +116,29 @@ impl Person for Keyboard {
         let question =
             question.and(Style::Bold, endpoint).and(Style::Yellow, ", which is not listed.");
         let prompt = Line::plain("    Allow it [o]nce, for this [s]ession, s[a]ve it, or [n]o? ");
-        let understand = |typed: &str| match typed.to_lowercase().as_str() {
-            "o" | "once" | "y" | "yes" => Some(Some(HostGrant::Once)),
-            "s" | "session" => Some(Some(HostGrant::Session)),
-            "a" | "save" | "always" => Some(Some(HostGrant::Saved)),
-            "n" | "no" => Some(None),
-            _ => None,
-        };
-        self.signals.shield(self.ask(vec![question], prompt, understand)).await??
+        self.signals.shield(self.ask(vec![question], prompt, grant)).await??
+    }
+}
+
+fn grant(typed: &str) -> Option<Option<HostGrant>> {
+    match typed.to_lowercase().as_str() {
+        "o" | "once" | "y" | "yes" => Some(Some(HostGrant::Once)),
+        "s" | "session" => Some(Some(HostGrant::Session)),
+        "a" | "save" | "always" => Some(Some(HostGrant::Saved)),
+        "n" | "no" => Some(None),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_is_granted_no_longer_than_was_said() {
+        assert_eq!(grant("Y"), Some(Some(HostGrant::Once)));
+        assert_eq!(grant("s"), Some(Some(HostGrant::Session)));
+        assert_eq!(grant("save"), Some(Some(HostGrant::Saved)));
+        assert_eq!((grant("no"), grant("")), (Some(None), None));
     }
 }

@@ -3,7 +3,7 @@
 use outboard_core::approval::Approval;
 use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{Denial, DenialCode};
-use outboard_core::text::headline;
+use outboard_core::text::{abridge, headline};
 use outboard_core::tool::{BASH, EXEC};
 use serde_json::Value;
 
@@ -12,6 +12,8 @@ use crate::term::{Line, Style, quote};
 
 /// More than any screen shows of one line.
 const HEADING_CHARS: usize = 400;
+/// A reason may quote what the model sent, which can be of any length.
+const REASON_BYTES: usize = 600;
 
 /// How many lines of a result are shown from its start and from its end.
 #[derive(Clone, Copy)]
@@ -91,15 +93,18 @@ pub fn heading(call: &Call, step: Option<u64>, full: bool) -> Vec<Line> {
 }
 
 pub fn result(call: &Call, result: &CallResult, is_check: bool, full: bool) -> Vec<Line> {
-    if let Some(denial) =
-        result.denial.as_deref().filter(|denial| !full || denial.code != DenialCode::Interrupted)
-    {
-        return under_heading(refusal(denial, full));
+    if let Some(denial) = &result.denial {
+        // An interrupted command has its output so far.
+        let so_far = if full && result.was_interrupted() { result.text() } else { String::new() };
+        let so_far = so_far.lines().map(|line| Line::of(Style::Dim, format!("│ {line}")));
+        return under_heading(so_far.chain(refusal(denial, full)).collect());
     }
-    let text = result.text();
+    let (text, code) = (result.text(), result.exit_code.filter(|code| *code != 0));
+    // The model's copy begins with the status, which here comes last.
+    let output = code.and_then(|code| text.strip_prefix(&format!("Exit code {code}")));
     let dim = |line: &str| Line::of(Style::Dim, line);
     let (fold, text, style): (Fold, &str, &dyn Fn(&str) -> Line) = match call.name.as_str() {
-        BASH | EXEC => (Fold::COMMAND, &text, &dim),
+        BASH | EXEC => (Fold::COMMAND, output.unwrap_or(&text), &dim),
         _ if result.is_error => (Fold::OTHER, &text, &|line| Line::of(Style::Red, line)),
         "TodoWrite" => return under_heading(Fold::CHECKLIST.unless(full).lines(&text, task)),
         "Edit" => (Fold::DIFF, text.find("\n@@ ").map_or(&text, |at| &text[at..]), &diff),
@@ -112,10 +117,12 @@ pub fn result(call: &Call, result: &CallResult, is_check: bool, full: bool) -> V
     let bar = Line::of(Style::Dim, "│ ");
     let mut lines: Vec<Line> =
         fold.unless(full).lines(text, style).into_iter().map(|line| line.after(&bar)).collect();
-    let code = result.exit_code.filter(|code| *code != 0);
     let verdict = match (is_check, result.is_error || code.is_some()) {
         (true, false) => Some(Line::of(Style::Green, "✓ the check passes")),
-        (true, true) => Some(Line::of(Style::Red, "✗ the check fails")),
+        (true, true) => {
+            let status = code.map(|code| format!(": exit {code}")).unwrap_or_default();
+            Some(Line::of(Style::Red, format!("✗ the check fails{status}")))
+        }
         (false, _) => code.map(|code| Line::of(Style::Red, format!("✗ exit {code}"))),
     };
     lines.extend(verdict);
@@ -135,7 +142,9 @@ pub fn refusal(denial: &Denial, full: bool) -> Vec<Line> {
         DenialCode::UnknownTool | DenialCode::InvalidInput => "⊘ refused: ",
         _ => "⊘ denied: ",
     };
-    let mut lines = Fold::OTHER.unless(full).lines(&denial.reason, |line| Line::plain(line));
+    // The end of a reason is often its fix, so it is not cut at the edge of the screen.
+    let reason = abridge(&denial.reason, if full { usize::MAX } else { REASON_BYTES });
+    let mut lines: Vec<Line> = reason.lines().map(Line::plain).collect();
     if let Some(first) = lines.first_mut() {
         *first = std::mem::take(first).after(&Line::of(Style::Red, label));
     }
@@ -165,7 +174,7 @@ fn task(line: &str) -> Line {
 pub fn approval(approval: &Approval) -> Vec<Line> {
     let Approval { call, cwd, rule, reason, .. } = approval;
     let title = Line::of(Style::Yellow, "  ? ").and(Style::Bold, &call.name);
-    let mut lines = vec![title.and(Style::Yellow, " needs approval: ").and(Style::Plain, reason)];
+    let mut lines = vec![title.and(Style::Yellow, " needs approval")];
     let fields = match &call.input {
         Value::Object(fields) => {
             fields.iter().map(|(name, value)| (name.as_str(), value)).collect()
@@ -180,7 +189,8 @@ pub fn approval(approval: &Approval) -> Vec<Line> {
             names.zip(text.split('\n')).map(|(name, row)| label(name).and(Style::Bold, row)),
         );
     }
-    lines
-        .extend([label("directory").and(Style::Plain, cwd), label("rule").and(Style::Plain, rule)]);
+    lines.push(label("directory").and(Style::Plain, cwd));
+    lines.push(label("because").and(Style::Plain, reason));
+    lines.extend((!reason.contains(rule)).then(|| label("rule").and(Style::Plain, rule)));
     lines
 }

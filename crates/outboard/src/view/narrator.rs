@@ -1,8 +1,10 @@
 //! Turns a session's events into lines, alike for a live run and for `show`.
 
+use std::borrow::Cow;
+
 use outboard_core::SessionId;
-use outboard_core::conversation::{Block, Call, Reply};
-use outboard_core::event::{Body, HostGrant, SandboxChange};
+use outboard_core::conversation::{Block, Call, CallResult, Part, Reply};
+use outboard_core::event::{Body, Denial, HostGrant, SandboxChange};
 use outboard_core::history::Entry;
 use outboard_core::tool::{AGENT, BASH, EXEC};
 
@@ -10,6 +12,9 @@ use super::call::{self, Fold, under_heading};
 use super::session;
 use crate::term::units::counted;
 use crate::term::{Line, Style, wrap};
+
+/// For one call. `show --full` has them all.
+const MAX_REFUSALS_SHOWN: usize = 10;
 
 #[derive(Default)]
 pub struct Narrator {
@@ -23,6 +28,10 @@ pub struct Narrator {
     bereft: bool,
     /// An announced call has started once more.
     rerun: bool,
+    /// Connections refused since the last result. Each is told once, though the result repeats it.
+    refused: Vec<Denial>,
+    /// The latest call to start is a fetch, whose refusal is its result.
+    fetching: bool,
 }
 
 impl Narrator {
@@ -73,20 +82,20 @@ impl Narrator {
             (Body::Finished { result, .. }, Some(call)) => {
                 let mut lines = self.heading_unless_out(entry, call);
                 self.announced.pop();
-                lines.extend(call::result(call, result, entry.step.is_none(), self.full));
+                self.fetching = false;
+                let result = self.without_refusals(result);
+                lines.extend(call::result(call, &result, entry.step.is_none(), self.full));
                 lines
             }
-            (Body::ApprovalAsked { reason, .. }, Some(call)) => {
-                let waits = aside(Style::Yellow, format!("? needs approval: {reason}"));
+            (Body::ApprovalAsked { rule, .. }, Some(call)) => {
+                let waits = aside(Style::Yellow, format!("? held by the rule {rule}"));
                 [self.heading_unless_out(entry, call), waits].concat()
             }
             (Body::ApprovalAnswered { approved: true, by, .. }, _) => {
                 aside(Style::Green, format!("✓ approved by {by}"))
             }
             (Body::HostAnswered { host, grant }, _) => aside(Style::Dim, host_answer(host, *grant)),
-            (Body::ConnectionRefused { denial, .. }, _) => {
-                under_heading(call::refusal(denial, self.full))
-            }
+            (Body::ConnectionRefused { denial, .. }, _) => self.refusal(denial),
             (Body::Connected { host, .. }, _) if self.full => {
                 aside(Style::Dim, format!("connected to {host}"))
             }
@@ -136,6 +145,7 @@ impl Narrator {
     /// Calls that take time run alone and are announced at once. Others may run side by side, so
     /// their headings wait for their results.
     fn start(&mut self, entry: &Entry, call: &Call) -> Vec<Line> {
+        self.fetching = call.name == "WebFetch";
         if ![BASH, EXEC, AGENT].contains(&call.name.as_str()) {
             return Vec::new();
         }
@@ -153,6 +163,30 @@ impl Narrator {
         }
         self.announced.push(key);
         call::heading(call, entry.step, self.full)
+    }
+
+    fn refusal(&mut self, denial: &Denial) -> Vec<Line> {
+        let is_enough = self.fetching
+            || self.refused.len() >= MAX_REFUSALS_SHOWN
+            || self.refused.contains(denial);
+        if !self.full {
+            if is_enough {
+                return Vec::new();
+            }
+            self.refused.push(denial.clone());
+        }
+        under_heading(call::refusal(denial, self.full))
+    }
+
+    fn without_refusals<'a>(&mut self, result: &'a CallResult) -> Cow<'a, CallResult> {
+        if self.refused.is_empty() {
+            return Cow::Borrowed(result);
+        }
+        let text = self
+            .refused
+            .drain(..)
+            .fold(result.text(), |text, told| text.replace(&told.to_string(), ""));
+        Cow::Owned(CallResult { content: vec![Part::Text { text }], ..result.clone() })
     }
 
     fn sandbox(&mut self, change: &SandboxChange) -> Option<Line> {

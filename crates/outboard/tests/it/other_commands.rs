@@ -40,6 +40,25 @@ fn doctor_launches_a_sandbox_and_names_the_model() {
 }
 
 #[test]
+fn where_no_sandbox_can_start_doctor_names_the_fix_and_hands_it_to_sudo() {
+    let world = World::ordinary();
+    world.write("../bin/sudo", "#!/bin/sh\necho \"$@\" > ../asked\nexit 1\n");
+    // The limit belongs to a user namespace of the test's own.
+    let confined = |command: &str| {
+        world.shell(&format!(
+            "chmod +x ../bin/sudo; PATH=$PWD/../bin:$PATH unshare --map-user=1000 --map-group=1000 \
+             --keep-caps sh -c 'echo 0 > /proc/sys/user/max_user_namespaces && \
+             setpriv --inh-caps=-all --ambient-caps=-all $OUTBOARD {command}'"
+        ))
+    };
+    confined("exec -- true").exits(125).says("doctor");
+    confined("doctor").exits(1).prints("✗ sandbox").prints("max_user_namespaces");
+    assert!(!world.exists("../asked"));
+    confined("doctor --fix").exits(1).says("max_user_namespaces").says("as root");
+    assert!(world.read("../asked").starts_with("sh -c "));
+}
+
+#[test]
 fn init_writes_a_config_that_trust_accepts() {
     let world = World::new().file("sub/package.json", "{}").committed();
     world.run(&["trust"]).exits(2).says("outboard.yaml");

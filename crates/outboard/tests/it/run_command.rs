@@ -175,6 +175,18 @@ fn a_signal_stops_the_session_so_that_it_can_be_resumed() {
 }
 
 #[test]
+fn a_second_signal_exits_even_when_the_first_cannot() {
+    let world = World::new().file("task", "x".repeat(1 << 20));
+    // Nobody reads past the start of the second line, so the process is stuck writing it.
+    let stuck = format!(
+        "mkfifo ../out; $OUTBOARD run --json --model {} - < task > ../out & exec < ../out
+         read -r; read -rn1; while kill -TERM $! 2> /dev/null; do sleep 0.15; done; wait $!",
+        world.script(&[])
+    );
+    world.shell(&stuck).exits(143);
+}
+
+#[test]
 fn a_killed_session_is_listed_as_resumable() {
     let world = World::new();
     let mut running = world.start_playing(&[], &[bash("sleep 100")]);
@@ -251,6 +263,15 @@ fn nothing_from_a_model_or_a_sandbox_reaches_the_screen_raw() {
         .ok()
         .prints("\x1b[32m+\\x1b]0;x")
         .lacks("\x07");
+}
+
+#[test]
+fn a_refused_host_is_told_once_and_leaves_the_output_in_view() {
+    let world = World::new();
+    let model = world
+        .script(&[bash("for try in 1 2 3; do curl -s http://no.test/ > /dev/null; done; seq 20")]);
+    let ran = world.run(&["run", "--model", &model, "Go."]).ok().says("│ 20\n").lacks("retryable");
+    assert_eq!(ran.stderr.matches("⊘ denied").count(), 1, "{ran}");
 }
 
 #[test]

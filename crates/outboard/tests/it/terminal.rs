@@ -1,8 +1,5 @@
 //! Conversations and questions, on a real terminal.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-
 use crate::approval_commands::ASK;
 use crate::support::*;
 
@@ -89,29 +86,23 @@ fn ctrl_c_at_an_approval_runs_nothing() {
 #[test]
 fn an_unlisted_host_is_asked_about_and_ctrl_c_is_a_no() {
     let world = World::new();
-    let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let host = server.local_addr().unwrap();
-    let fetch = ("WebFetch", json!({ "url": format!("http://{host}/") }));
-    let model = world.script(&[fetch.clone(), fetch]);
+    let fetch = ("WebFetch", json!({ "url": "http://page.test/" }));
+    let model = world.script(&[fetch, bash("curl -s http://other.test/")]);
     let mut screen = world.terminal(&format!("exec $OUTBOARD run --model {model} Go."));
+    screen.expect("page.test:").expect("[n]o?").send(CTRL_C).expect("denied");
     screen
-        .expect("wants to reach")
         .expect("[n]o?")
-        .send(CTRL_C)
-        .expect("denied")
+        .send("maybe\r")
         .expect("[n]o?")
-        .send("o\r");
+        .send("n\r")
+        .expect("other.test:80: not allowed");
+    screen.wait().ok().prints(ANSWER);
 
-    server.set_nonblocking(true).unwrap();
-    let (mut client, _) = eventually("the request", || server.accept().ok());
-    BufReader::new(&client).lines().find(|line| line.as_ref().unwrap().is_empty());
-    client
-        .write_all(
-            b"HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ncontent-length: 6\r\n\r\nserved",
-        )
-        .unwrap();
-    screen.wait().ok().prints("served");
-    assert!(server.accept().is_err());
+    let mut screen = world.terminal(
+        "$OUTBOARD exec -- sh -c 'curl -s http://page.test/; read -r x; echo \"got $x\"'",
+    );
+    screen.expect("[n]o?").send("n\r").expect("refused").send("keys\r").expect("got keys");
+    screen.wait().ok();
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Watcher {
         let is_on_screen = was_streamed && Live::streams() && term::stdout().is_terminal;
         match answer.map(str::trim_end).filter(|answer| !is_on_screen && !answer.is_empty()) {
             Some(answer) => {
-                term::err([Line::default()]);
+                term::err(term::stdout().is_terminal.then(Line::default));
                 term::out(answer.lines().map(Line::plain))
             }
             None => Ok(()),
