@@ -23,12 +23,17 @@ pub fn narrowest(subject: &Subject, places: &Places) -> Vec<Rule> {
     };
     let parts = call.parts();
     let needed = parts.iter().filter(|part| !matches!(part, Part::Command(cmd) if cmd.is_bare_cd));
-    let candidates = [
+    // The rule `Bash(python3 -)` would let any here-document through.
+    let is_fed = whole.as_ref().is_some_and(|source| source.contains("<<"));
+    let mut candidates = [
         Some(Vec::new()),
         needed.map(rule_for).collect(),
         whole.map(|specifier| vec![format!("{tool}({specifier})")]),
         Some(vec![tool.to_owned()]),
     ];
+    if is_fed {
+        candidates.swap(1, 2);
+    }
     let fitting = candidates.into_iter().flatten().find_map(|texts| {
         let allow = texts.iter().map(|text| text.parse().ok()).collect::<Option<_>>()?;
         let trial = Permissions { allow, default: Default::Deny, ..Permissions::default() };
@@ -81,6 +86,7 @@ mod tests {
             (bash("cd a && make -j2 | tee log"), &["Bash(make -j2)", "Bash(tee log)"][..]),
             (bash("echo 'it is' > out.txt"), &["Bash(echo it is)", "Edit(./out.txt)"]),
             (bash("rm *.o"), &["Bash(rm \\*.o)"]),
+            (bash("python3 - <<E\n1\nE"), &["Bash(python3 - <<E\n1\nE)"]),
             (bash("$CC a.c"), &["Bash($CC a.c)"]),
             (("Exec", json!({ "argv": ["ls", "-l"] })), &["Bash(ls -l)"]),
             (("Write", json!({ "file_path": "/p/app/[id].ts" })), &["Edit(./app/\\[id\\].ts)"]),
