@@ -7,6 +7,7 @@ use std::io::{self, Read, Write};
 
 use outboard_core::blob::{BlobError, BlobRead, BlobWrite, MAX_BLOB_BYTES};
 use outboard_core::event::Event;
+use outboard_core::memory::{File, MAX_FILE_BYTES, Version};
 use outboard_core::{Hash, SessionId};
 
 use self::blocks::{BlockReader, BlockWriter};
@@ -22,12 +23,18 @@ pub const MAX_RECORDING_BYTES: usize = 2 << 30;
 const SESSION: u8 = b'S';
 const EVENT: u8 = b'E';
 const BLOB: u8 = b'B';
+const MEMORY: u8 = b'M';
+
+/// A memory version's content, and ample room for what describes it.
+const MAX_MEMORY_RECORD_BYTES: usize = 2 * MAX_FILE_BYTES;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Recording {
     pub session: SessionId,
     pub history: Vec<Event>,
     pub sub_agents: Vec<(SessionId, Vec<Event>)>,
+    /// The memory versions that a replay needs, for [`Memory::load`](crate::Memory::load).
+    pub memory: Vec<Version>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,6 +86,9 @@ pub fn write(
             record(EVENT, json::encode(event.id, event)?.as_bytes())?;
         }
     }
+    for version in &recording.memory {
+        record(MEMORY, &encode_version(version)?)?;
+    }
     let mut hashes: Vec<&Hash> = hashes.iter().collect();
     hashes.sort_unstable();
     for hash in hashes {
@@ -98,6 +108,7 @@ pub fn read(input: impl Read, blobs: Option<&dyn BlobWrite>) -> Result<Recording
     let mut input = BlockReader::begin(input)?;
     let mut budget = Budget::default();
     let mut sessions: Vec<(SessionId, Vec<Event>)> = Vec::new();
+    let mut memory = Vec::new();
     while !input.is_at_end()? {
         let head = input.read(5)?;
         let (tag, length) = (head[0], u32::from_le_bytes([head[1], head[2], head[3], head[4]]));
@@ -114,6 +125,9 @@ pub fn read(input: impl Read, blobs: Option<&dyn BlobWrite>) -> Result<Recording
                 let session = sessions.last_mut();
                 session.ok_or_else(|| malformed("an event is in no session"))?.1.push(event);
             }
+            (MEMORY, ..=MAX_MEMORY_RECORD_BYTES) => {
+                memory.push(decode_version(&input.read(length)?)?);
+            }
             (BLOB, ..=MAX_BLOB_BYTES) => {
                 let blob = input.read(length)?;
                 blobs.map(|blobs| blobs.put(&blob)).transpose()?;
@@ -123,7 +137,25 @@ pub fn read(input: impl Read, blobs: Option<&dyn BlobWrite>) -> Result<Recording
     }
     let mut sessions = sessions.into_iter();
     let (session, history) = sessions.next().ok_or_else(|| malformed("it has no session"))?;
-    Ok(Recording { session, history, sub_agents: sessions.collect() })
+    Ok(Recording { session, history, sub_agents: sessions.collect(), memory })
+}
+
+/// One line of JSON with the content left empty, and then the content's own bytes.
+fn encode_version(version: &Version) -> Result<Vec<u8>, ExportError> {
+    let file = version.file.clone().map(|file| File { content: [].into(), ..file });
+    let json = serde_json::to_vec(&Version { file, ..version.clone() });
+    let json = json.map_err(|error| ExportError::Write(error.into()))?;
+    Ok([&json[..], b"\n", version.content()].concat())
+}
+
+fn decode_version(record: &[u8]) -> Result<Version, ExportError> {
+    let mut parts = record.splitn(2, |byte| *byte == b'\n');
+    let json = parts.next().unwrap_or_default();
+    let mut version: Version = json::decode(json).map_err(ExportError::Malformed)?;
+    if let Some(file) = &mut version.file {
+        file.content = parts.next().unwrap_or_default().into();
+    }
+    Ok(version)
 }
 
 /// Counts what a reader keeps in memory. The writer counts too, and so never makes a file that

@@ -8,16 +8,18 @@ use rusqlite::{ErrorCode, ffi};
 
 use crate::Error;
 
-pub(super) type Outcome<T> = Result<T, Fault>;
+pub(crate) type Outcome<T> = Result<T, Fault>;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     #[error(transparent)]
     Sql(#[from] rusqlite::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Store(#[from] Error),
+    #[error("column {0} of a row holds what Outboard never writes")]
+    BadColumn(usize),
 }
 
 impl From<BlobError> for Fault {
@@ -30,17 +32,18 @@ impl Fault {
     pub fn explain(self, dir: &Path) -> Error {
         const CHECK: &str = "check that it is a directory of yours on a local disk with free \
                              space, or set OUTBOARD_HOME to one";
+        const DAMAGED: &str =
+            "it is damaged; restore it from a backup, or move it away to start afresh";
         let fix = match self {
             Fault::Store(error) => return error,
             _ if self.is_disk_full() => return Error::DiskFull { dir: dir.to_owned() },
             Fault::Io(_) => CHECK,
+            Fault::BadColumn(_) => DAMAGED,
             Fault::Sql(ref error) => match error.sqlite_error_code() {
                 Some(ErrorCode::DatabaseBusy) => {
                     "another process keeps it locked; continue or end that one (is it suspended?)"
                 }
-                None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                    "it is damaged; restore it from a backup, or move it away to start afresh"
-                }
+                None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => DAMAGED,
                 Some(_) => CHECK,
             },
         };
@@ -56,7 +59,7 @@ impl Fault {
                 error.sqlite_extended_error_code(),
                 Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_SHMSIZE)
             ),
-            Fault::Store(_) => false,
+            Fault::Store(_) | Fault::BadColumn(_) => false,
         }
     }
 }

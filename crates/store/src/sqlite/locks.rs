@@ -25,6 +25,10 @@ pub(super) enum Key {
     Blobs,
     /// Held through a whole `collect`.
     Collector,
+    /// Held from the start of a memory draft until its commit.
+    Memory,
+    /// Held by the process that is next for `Memory`.
+    MemoryQueue,
 }
 
 pub(super) struct Locks {
@@ -68,6 +72,8 @@ impl Locks {
             Key::Session(session) => (1, session.0),
             Key::Blobs => (2, 0),
             Key::Collector => (3, 0),
+            Key::Memory => (4, 0),
+            Key::MemoryQueue => (5, 0),
         };
         let name = [&[kind][..], &id.to_le_bytes(), self.tenant.as_bytes()].concat();
         (super::short_hash(&outboard_core::Hash::of(&name)) >> 2) as i64 + 1

@@ -3,18 +3,23 @@ use std::collections::HashSet;
 use outboard_core::Hash;
 use outboard_core::blob::{BlobError, BlobRead, BlobWrite};
 use outboard_store::export::{self, ExportError, Recording};
-use outboard_store::{Error, MemoryStore, Store};
+use outboard_store::{Error, InMemoryStore, Store};
 use proptest::prelude::*;
 
 use crate::support::*;
 
 fn recording() -> Recording {
     let sub_agents = vec![(B, vec![event(B, 0)]), (C, Vec::new())];
-    Recording { session: A, history: vec![event(A, 0), event(A, 1)], sub_agents }
+    Recording {
+        session: A,
+        history: vec![event(A, 0), event(A, 1)],
+        sub_agents,
+        memory: Vec::new(),
+    }
 }
 
 fn exported(files: &[Vec<u8>]) -> Vec<u8> {
-    let stage = MemoryStore::default().stage();
+    let stage = InMemoryStore::default().stage();
     let hashes = files.iter().map(|file| stage.put(file).unwrap()).collect();
     let mut file = Vec::new();
     export::write(&mut file, &recording(), &stage, &hashes).unwrap();
@@ -45,7 +50,7 @@ fn with_records(records: &[u8]) -> Vec<u8> {
 #[test]
 fn a_recording_and_its_blobs_come_back_from_a_compressed_file() {
     let files = [Vec::new(), noise(0, 1_500_000), b"text\n".repeat(600_000)];
-    let (file, stage) = (exported(&files), MemoryStore::default().stage());
+    let (file, stage) = (exported(&files), InMemoryStore::default().stage());
     assert!(file.len() < 1_600_000 && file == exported(&files));
     assert_eq!(export::read(&file[..], None).unwrap(), recording());
     assert_eq!(export::read(&file[..], Some(&stage)).unwrap(), recording());
@@ -108,7 +113,7 @@ fn claimed_sizes_are_refused_before_they_are_read() {
 
 #[test]
 fn a_failed_write_names_its_cause_and_leaves_no_readable_export() {
-    let (blobs, mut file) = (MemoryStore::default().blobs(), Vec::new());
+    let (blobs, mut file) = (InMemoryStore::default().blobs(), Vec::new());
     let missing = HashSet::from([Hash::of(b"missing")]);
     assert_fails!(
         export::write(&mut file, &recording(), &*blobs, &missing),

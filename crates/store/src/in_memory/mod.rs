@@ -1,5 +1,8 @@
 //! A store with no threads, timers or I/O, so that a seeded run repeats exactly.
 
+mod audit;
+mod memory;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
@@ -8,15 +11,17 @@ use outboard_core::blob::{BlobError, BlobRead, BlobWrite};
 use outboard_core::event::{Event, Summary};
 use outboard_core::{EventId, Hash, SessionId};
 
+use crate::audit::{Act, AuditLog, Cause, Entry, LedgerRow, StoredEvent};
 use crate::stage::Staging;
 use crate::{Batch, Collected, Error, Filter, Lease, Reach, Result, SessionRow, Stage, Store};
-use crate::{MAX_MATCHES, append, json, lock, prefix};
+use crate::{MAX_MATCHES, Memory, lock, prefix};
 
 /// Behaves as [`SqliteStore`](crate::SqliteStore) does. Clones are handles on one store.
 #[derive(Clone, Default)]
-pub struct MemoryStore {
+pub struct InMemoryStore {
     log: Arc<Mutex<Log>>,
     blobs: Arc<Blobs>,
+    memory: Arc<memory::Tables>,
 }
 
 #[derive(Default)]
@@ -24,6 +29,7 @@ struct Log {
     sessions: BTreeMap<SessionId, Session>,
     /// The highest epoch of any forgotten session. New ones begin above it.
     epoch_floor: u64,
+    ledger: Vec<LedgerRow>,
 }
 
 #[derive(Default)]
@@ -31,7 +37,9 @@ struct Session {
     epoch: u64,
     /// The owner's name, which lives as long as its lease.
     owner: Weak<String>,
+    /// Those of `rows` that still have a body, which are always the first.
     events: Vec<Event>,
+    rows: Vec<StoredEvent>,
     summary: Summary,
     removed: bool,
 }
@@ -86,10 +94,11 @@ impl Log {
                 let keep = needed.get(id).copied().unwrap_or(0);
                 changed |= keep < session.events.len();
                 session.events.truncate(keep);
+                session.rows.iter_mut().skip(keep).for_each(|row| row.body = None);
             }
         }
         self.sessions.retain(|_, session| {
-            let keep = !session.events.is_empty() || session.owner().is_some();
+            let keep = !session.rows.is_empty() || session.owner().is_some();
             if !keep {
                 self.epoch_floor = self.epoch_floor.max(session.epoch);
             }
@@ -98,7 +107,7 @@ impl Log {
     }
 }
 
-impl MemoryStore {
+impl InMemoryStore {
     /// Lets a second owner acquire the session while the first one's [`Lease`] still lives.
     pub fn expire(&self, session: SessionId) {
         if let Some(session) = lock(&self.log).sessions.get_mut(&session) {
@@ -108,7 +117,7 @@ impl MemoryStore {
 }
 
 #[async_trait]
-impl Store for MemoryStore {
+impl Store for InMemoryStore {
     async fn acquire(&self, id: SessionId, owner: &str) -> Result<Lease> {
         let mut log = lock(&self.log);
         let epoch = log.epoch_floor;
@@ -129,25 +138,16 @@ impl Store for MemoryStore {
         let ours = |stage: &Arc<MemoryStage>| Arc::ptr_eq(&stage.committed, &self.blobs);
         let stages = batch.blobs.into_iter().map(|stage| stage.downcast().filter(ours));
         let stages = stages.collect::<Option<Vec<_>>>().ok_or(Error::ForeignStage)?;
-        for event in &batch.events {
-            json::encode(event.id, &event.body)?;
-        }
-
         let mut log = lock(&self.log);
-        let seq = match log.sessions.get(&batch.session) {
-            Some(session) if session.epoch == batch.epoch && !session.removed => {
-                session.events.len() as u64
-            }
-            _ => return Err(Error::Fenced),
-        };
-        let next = EventId { session: batch.session, seq };
-        append::check::<Error>(next, &batch.events, |parent| Ok(log.event(parent).is_some()))?;
+        let rows = log.rows_for(batch.session, batch.epoch, &batch.events)?;
 
+        self.memory.apply(&batch.memory)?;
         for stage in stages {
             let mut staged = lock(&stage.staged);
             lock(&self.blobs.bytes).extend(staged.bytes.drain());
         }
         let session = log.sessions.entry(batch.session).or_default();
+        session.rows.extend(rows);
         session.events.extend(batch.events);
         session.summary = batch.summary;
         Ok(())
@@ -186,7 +186,7 @@ impl Store for MemoryStore {
         prefix::only(prefix, live.map(|(id, _)| *id).take(MAX_MATCHES).collect())
     }
 
-    async fn remove(&self, session: SessionId) -> Result<()> {
+    async fn remove(&self, session: SessionId, cause: Cause) -> Result<()> {
         let mut log = lock(&self.log);
         log.live(session)?;
         let mut family = BTreeMap::new();
@@ -201,7 +201,11 @@ impl Store for MemoryStore {
             return Err(Error::Owned { owner: owner.clone() });
         }
         for id in family.into_keys() {
-            log.sessions.entry(id).or_default().removed = true;
+            let session = log.sessions.entry(id).or_default();
+            session.removed = true;
+            if let Some(head) = session.head() {
+                log.note(&Entry { cause: cause.clone(), act: Act::Removed(head) })?;
+            }
         }
         log.prune();
         Ok(())
@@ -228,6 +232,14 @@ impl Store for MemoryStore {
             collected.bytes += blob.len() as u64;
         }
         Ok(collected)
+    }
+
+    fn audit(&self) -> &dyn AuditLog {
+        self
+    }
+
+    fn memory(&self) -> Memory {
+        Memory::new(self.memory.clone())
     }
 
     fn blobs(&self) -> Arc<dyn BlobRead> {

@@ -14,7 +14,7 @@ const LEVEL: i32 = 1;
 const MIN_COMPRESSED_BYTES: usize = 256;
 
 /// The most that `encode` gives.
-pub(super) const MAX_STORED_BYTES: usize = MAX_BLOB_BYTES + 1;
+pub(crate) const MAX_STORED_BYTES: usize = MAX_BLOB_BYTES + 1;
 
 thread_local! {
     // Making a context costs more than compressing a small file.
@@ -22,7 +22,7 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-pub(super) fn encode(bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn encode(bytes: &[u8]) -> Vec<u8> {
     if bytes.len() >= MIN_COMPRESSED_BYTES {
         // With room only for a frame that saves an eighth, zstd fails where it does not pay.
         let mut stored = vec![ZSTD; bytes.len() - bytes.len() / 8];
@@ -37,7 +37,7 @@ pub(super) fn encode(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// `None` unless it gives the bytes that `hash` names.
-pub(super) fn decode(stored: &[u8], hash: &Hash) -> Option<Vec<u8>> {
+pub(crate) fn decode(stored: &[u8], hash: &Hash) -> Option<Vec<u8>> {
     let bytes = match stored.split_first()? {
         (&RAW, bytes) => bytes.to_vec(),
         (&ZSTD, frame) => {

@@ -1,0 +1,95 @@
+//! What a write becomes, given what was committed since its base, and what its writer is told.
+
+use std::fmt::Write as _;
+
+use super::{File, Version, align, merge};
+use crate::text::abridge;
+
+/// About the most that a writer is shown of the other side's change.
+const MAX_SHOWN_BYTES: usize = 2000;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Decision {
+    /// There is nothing to store.
+    Unchanged,
+    /// Store it as written.
+    Write,
+    /// Store `file` instead. `told` follows the file's name in the writer's result.
+    Merge { file: File, told: String },
+    /// Leave the file as it is, and keep the write beside it.
+    Conflict { told: String, theirs: String },
+}
+
+/// `ours` is what the writer made of `base`, and `head` is the path's newest visible version.
+/// `None` stands for no file.
+pub fn decide(base: Option<&File>, ours: Option<&File>, head: Option<&Version>) -> Decision {
+    let theirs = head.and_then(|head| head.file.as_ref());
+    if ours == base || (ours.is_none() && theirs.is_none()) {
+        return Decision::Unchanged;
+    }
+    let Some(head) = head.filter(|_| theirs != base) else { return Decision::Write };
+    let base = base.cloned().unwrap_or_default();
+    let latest = format!("version {}, by {}", head.number, head.author);
+    let change = |lines: &[usize]| show(&base.content, head.content(), lines);
+    let conflict = |what: &str, theirs: String, next: &str| Decision::Conflict {
+        told: format!(
+            "was NOT changed: {what} since you read it ({latest}). Your version is kept as a \
+             conflict. {next}\n{theirs}"
+        )
+        .trim_end()
+        .to_owned(),
+        theirs,
+    };
+    let (theirs, ours) = match (theirs, ours) {
+        (Some(theirs), Some(ours)) => (theirs, ours),
+        (None, _) => {
+            let next = "If it is still needed, create it again.";
+            return conflict("it has been deleted or renamed", String::new(), next);
+        }
+        (_, None) => {
+            let next = "Read it again, and delete it again if it should still go. They wrote:";
+            return conflict("someone has edited it", change(&[]), next);
+        }
+    };
+    match merge(&base.content, &theirs.content, &ours.content) {
+        Ok(content) => {
+            let mode = if ours.executable == base.executable { theirs } else { ours };
+            let told = format!(
+                "was saved, merged with what others wrote since you read it (up to {latest}). \
+                 Nothing needs redoing. They wrote:\n{}",
+                change(&[])
+            );
+            let file = File { content: content.into(), executable: mode.executable };
+            Decision::Merge { file, told: told.trim_end().to_owned() }
+        }
+        Err(clash) => conflict(
+            "someone has changed the same lines",
+            change(&clash.lines),
+            "Read it again, and make your change to the new text. They wrote:",
+        ),
+    }
+}
+
+/// The lines that differ, marked `-` and `+`, and abridged if they are many.
+pub fn describe_change(old: &[u8], new: &[u8]) -> String {
+    show(old, new, &[])
+}
+
+/// With `only`, which is sorted, just the changes to those lines of `old`.
+fn show(old: &[u8], new: &[u8], only: &[usize]) -> String {
+    let (old, new) = (align::lines(old), align::lines(new));
+    let mut text = String::new();
+    for hunk in align::hunks(&old, &new) {
+        let next = only.get(only.partition_point(|line| *line < hunk.old.start));
+        if only.is_empty() || next.is_some_and(|line| hunk.old.contains(line)) {
+            let _ = writeln!(text, "@ line {}", hunk.new.start + 1);
+            for (mark, lines) in [('-', &old[hunk.old]), ('+', &new[hunk.new])] {
+                for line in lines {
+                    let line = String::from_utf8_lossy(line);
+                    let _ = writeln!(text, "{mark}{}", line.trim_end_matches(['\r', '\n']));
+                }
+            }
+        }
+    }
+    abridge(&text, MAX_SHOWN_BYTES).into_owned()
+}

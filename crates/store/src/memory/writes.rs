@@ -1,0 +1,172 @@
+//! Committing changes to memory, inside the caller's transaction.
+
+use std::collections::BTreeMap;
+
+use outboard_core::Hash;
+use outboard_core::memory::{Version, check_content, check_path, check_store};
+
+use super::rows::{NEWEST, closing_name, kind_name};
+use super::{Changes, Seen};
+use crate::sql::{Db, Outcome, params};
+use crate::{Actor, Error, codec};
+
+pub(crate) fn clock(db: &dyn Db, tenant: &str) -> Outcome<u64> {
+    let row = db.first("SELECT clock FROM memory_clocks WHERE tenant = ?1", &params![tenant])?;
+    row.map_or(Ok(0), |row| row.get(0))
+}
+
+pub(crate) fn apply(db: &dyn Db, actor: &Actor, changes: &Changes) -> Outcome<()> {
+    let tenant = &actor.tenant;
+    add_versions(db, actor, &changes.versions)?;
+
+    let closings = changes.closed.iter().map(|(number, closed)| {
+        params![tenant, *number, closing_name(closed.how), &closed.person, closed.at]
+    });
+    let closed = db.execute_each(
+        "UPDATE memory_versions SET closed = ?3, closed_by = ?4, closed_at = ?5
+         WHERE tenant = ?1 AND number = ?2 AND until = 0 AND closed IS NULL",
+        &closings.collect::<Vec<_>>(),
+    )?;
+    if closed != changes.closed.len() as u64 {
+        return Err(Error::MemoryMoved.into());
+    }
+
+    let reads = changes.reads.iter().map(|read| {
+        let (Seen::Version(number) | Seen::StoreAt(number)) = read.seen;
+        let whole = matches!(read.seen, Seen::StoreAt(_));
+        params![
+            tenant,
+            &read.store,
+            whole,
+            number,
+            read.session,
+            &actor.principal,
+            read.step,
+            read.at
+        ]
+    });
+    db.execute_each(
+        "INSERT INTO memory_reads (tenant, store, whole, number, session, principal, step, at)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO NOTHING",
+        &reads.collect::<Vec<_>>(),
+    )?;
+    Ok(())
+}
+
+fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()> {
+    let (Some(first), Some(last)) = (versions.first(), versions.last()) else { return Ok(()) };
+    let (tenant, principal) = (&actor.tenant, &actor.principal);
+    for version in versions {
+        let checked = check_store(&version.store).and(check_path(version.path.as_bytes()));
+        checked.and(check_content(version.content())).map_err(|refusal| Error::BadMemory {
+            path: version.path.escape_debug().to_string(),
+            refusal,
+        })?;
+    }
+    // This row stays locked until the commit, so numbers become visible in order.
+    let ticked = db.execute(
+        "INSERT INTO memory_clocks (tenant, principal, clock) VALUES (?1, ?2, ?4)
+         ON CONFLICT (tenant) DO UPDATE SET clock = ?4 WHERE memory_clocks.clock < ?3",
+        &params![tenant, principal, first.number, last.number],
+    )?;
+    if ticked == 0 || first.number == 0 || !versions.is_sorted_by(|a, b| a.number < b.number) {
+        return Err(Error::MemoryMoved.into());
+    }
+
+    let mut growth: BTreeMap<&str, (i64, i64)> = BTreeMap::new();
+    let mut heads: BTreeMap<(&str, &str), Option<Head>> = BTreeMap::new();
+    let (mut contents, mut rows, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
+    for version in versions {
+        let Version { number, store, path, file, kind, author, closed, .. } = version;
+        let head = match heads.get(&(store.as_str(), path.as_str())) {
+            Some(head) => *head,
+            None => Head::read(db, tenant, store, path)?,
+        };
+        if head.map(|head| head.number) != version.previous {
+            return Err(Error::MemoryMoved.into());
+        }
+        let size = version.content().len() as i64;
+        let (files, bytes) = growth.entry(store).or_default();
+        if kind.is_visible() {
+            let new = Head { number: *number, files: file.is_some().into(), size };
+            *files += new.files - head.map_or(0, |head| head.files);
+            *bytes += new.size - head.map_or(0, |head| head.size);
+            heads.insert((store, path), Some(new));
+            replaced.extend(head.map(|head| params![tenant, head.number, *number]));
+        }
+
+        let hash = file.as_ref().map(|file| Hash::of(&file.content));
+        let stored = |hash| params![tenant, hash, principal, codec::encode(version.content())];
+        contents.extend(hash.map(stored));
+        let closed = closed.as_ref();
+        rows.push(params![
+            tenant,
+            *number,
+            &author.person,
+            store,
+            path,
+            kind_name(*kind),
+            if kind.is_visible() { NEWEST } else { 0 },
+            hash,
+            size,
+            file.as_ref().is_some_and(|file| file.executable),
+            version.base,
+            version.previous,
+            version.source,
+            author.session,
+            author.step,
+            author.at,
+            closed.map(|closed| closing_name(closed.how)),
+            closed.map(|closed| &closed.person),
+            closed.map(|closed| closed.at),
+        ]);
+    }
+
+    // Saving the same bytes again heals a damaged copy.
+    db.execute_each(
+        "INSERT INTO memory_contents (tenant, hash, principal, data) VALUES (?1, ?2, ?3, ?4)
+         ON CONFLICT (tenant, hash) DO UPDATE SET data = ?4 WHERE memory_contents.data <> ?4",
+        &contents,
+    )?;
+    db.execute_each(
+        "INSERT INTO memory_versions (tenant, number, principal, store, path, kind, until, hash,
+             size, executable, base, previous, source, session, step, at, closed, closed_by,
+             closed_at)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18,
+                 ?19)",
+        &rows,
+    )?;
+    let sql = "UPDATE memory_versions SET until = ?3 WHERE tenant = ?1 AND number = ?2";
+    db.execute_each(sql, &replaced)?;
+    let growth = growth.into_iter();
+    let growth =
+        growth.map(|(store, (files, bytes))| params![tenant, store, principal, files, bytes]);
+    db.execute_each(
+        "INSERT INTO memory_stores (tenant, store, principal, files, bytes)
+         VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT (tenant, store) DO UPDATE
+         SET files = memory_stores.files + ?4, bytes = memory_stores.bytes + ?5",
+        &growth.collect::<Vec<_>>(),
+    )?;
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Head {
+    number: u64,
+    /// 0 for a deletion, and otherwise 1.
+    files: i64,
+    size: i64,
+}
+
+impl Head {
+    fn read(db: &dyn Db, tenant: &str, store: &str, path: &str) -> Outcome<Option<Head>> {
+        let sql = "SELECT number, hash, size FROM memory_versions
+                   WHERE tenant = ?1 AND store = ?2 AND until = ?3 AND path = ?4";
+        let Some(row) = db.first(sql, &params![tenant, store, NEWEST, path])? else {
+            return Ok(None);
+        };
+        let files = row.get::<Option<Hash>>(1)?.is_some().into();
+        Ok(Some(Head { number: row.get(0)?, files, size: row.get(2)? }))
+    }
+}
