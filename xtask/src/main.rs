@@ -1,5 +1,6 @@
 //! `cargo xtask TASK`: what takes too long, or needs too much, for `cargo test`.
 
+mod cgroup_v2;
 mod shell;
 
 use std::process::ExitCode;
@@ -13,6 +14,12 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 const TASKS: &[Task] = &[
     ("bench", "[NAME…] measures the release build beside its peers", bench),
     ("kills", "[COUNT] kills Outboard and its sandbox at random, 500 times by default", kills),
+    (
+        "real-projects",
+        "mends a Python, a Node and a Rust package from the registries",
+        real_projects,
+    ),
+    ("cgroup-v2", "[--emulated] tests the limits on cgroup v2, in a QEMU guest", cgroup_v2::task),
     ("simulate", "[RUNS] runs the simulator, 100,000 times by default", simulate),
 ];
 
@@ -42,6 +49,18 @@ fn kills(arguments: &[String]) -> Result<()> {
     let mut test =
         cargo(&["test", "-p", "outboard", "--test", "it", "random_kills", "--", "--nocapture"]);
     run(test.env("OUTBOARD_KILLS", arguments.first().map_or("500", String::as_str)))
+}
+
+fn real_projects(_: &[String]) -> Result<()> {
+    run(&mut cargo(&[
+        "test",
+        "-p",
+        "outboard",
+        "--features",
+        "real-projects",
+        "--test",
+        "real_projects",
+    ]))
 }
 
 fn simulate(arguments: &[String]) -> Result<()> {

@@ -10,30 +10,9 @@ use rustix::process::{Pid, kill_process};
 use crate::providers::using;
 use crate::support::*;
 
-fn children(pid: u32) -> Vec<u32> {
-    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok());
-    lists
-        .flat_map(|list| list.split_whitespace().flat_map(str::parse).collect::<Vec<_>>())
-        .collect()
-}
-
-fn descendants(pid: u32) -> Vec<u32> {
-    children(pid)
-        .into_iter()
-        .flat_map(|child| [child].into_iter().chain(descendants(child)))
-        .collect()
-}
-
 /// Outboard's child is the monitor, and its child the guest.
 fn guest(running: &Running) -> Option<u32> {
     children(running.pid()).into_iter().flat_map(children).next()
-}
-
-/// `T` is stopped. A process that has ended has none, reaped or not.
-fn state(pid: u32) -> Option<char> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    stat.rsplit_once(") ")?.1.chars().next().filter(|state| *state != 'Z')
 }
 
 fn kill(pid: u32) -> bool {
@@ -42,7 +21,7 @@ fn kill(pid: u32) -> bool {
 
 fn all_end(pids: &[u32]) {
     eventually("the sandbox's processes to end", || {
-        pids.iter().all(|pid| state(*pid).is_none()).then_some(())
+        pids.iter().all(|pid| process_state(*pid).is_none()).then_some(())
     });
 }
 
@@ -80,7 +59,7 @@ fn random_kills_lose_no_line_and_repeat_none() {
         let finished = loop {
             std::thread::sleep(Duration::from_micros(dice.u64(0..120_000)));
             victims.extend(descendants(running.pid()));
-            if state(running.pid()).is_none() || of_outboard + of_sandbox >= kills {
+            if process_state(running.pid()).is_none() || of_outboard + of_sandbox >= kills {
                 break running.finish().ok();
             }
             if dice.bool() {
@@ -185,7 +164,7 @@ fn a_sandbox_is_frozen_while_the_model_thinks_and_released_when_idle() {
     let mut running = world.spawn(&["run", "--json", "--model", &script, "Go."]);
     running.expect("tool_result");
     let (guest, sandbox) = (guest(&running).unwrap(), descendants(running.pid()));
-    eventually("the guest to be frozen", || (state(guest) == Some('T')).then_some(()));
+    eventually("the guest to be frozen", || (process_state(guest) == Some('T')).then_some(()));
     running.signal(Signal::KILL);
     all_end(&sandbox);
 
@@ -218,9 +197,9 @@ fn a_running_process_keeps_its_sandbox_thawed() {
     running.expect("tool_result").expect("tool_result");
     let guest = guest(&running).unwrap();
     std::thread::sleep(Duration::from_millis(200));
-    assert_ne!(state(guest), Some('T'));
+    assert_ne!(process_state(guest), Some('T'));
     wake(&running);
-    eventually("the guest to be frozen", || (state(guest) == Some('T')).then_some(()));
+    eventually("the guest to be frozen", || (process_state(guest) == Some('T')).then_some(()));
 }
 
 #[test]
