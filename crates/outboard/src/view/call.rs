@@ -15,6 +15,8 @@ const HEADING_CHARS: usize = 400;
 /// A reason may quote what the model sent, which can be of any length.
 const REASON_BYTES: usize = 600;
 
+type Paint = fn(&str) -> Line;
+
 /// How many lines of a result are shown from its start and from its end.
 #[derive(Clone, Copy)]
 pub struct Fold(pub usize, pub usize);
@@ -103,16 +105,16 @@ pub fn result(call: &Call, result: &CallResult, is_check: bool, full: bool) -> V
     // The model's copy begins with the status, which here comes last.
     let output = code.and_then(|code| text.strip_prefix(&format!("Exit code {code}")));
     let dim = |line: &str| Line::of(Style::Dim, line);
-    let (fold, text, style): (Fold, &str, &dyn Fn(&str) -> Line) = match call.name.as_str() {
-        BASH | EXEC => (Fold::COMMAND, output.unwrap_or(&text), &dim),
-        _ if result.is_error => (Fold::OTHER, &text, &|line| Line::of(Style::Red, line)),
+    let (fold, text, style): (Fold, &str, Paint) = match call.name.as_str() {
+        BASH | EXEC => (Fold::COMMAND, output.unwrap_or(&text), dim),
+        _ if result.is_error => (Fold::OTHER, &text, |line| Line::of(Style::Red, line)),
         "TodoWrite" => return under_heading(Fold::CHECKLIST.unless(full).lines(&text, task)),
-        "Edit" => (Fold::DIFF, text.find("\n@@ ").map_or(&text, |at| &text[at..]), &diff),
+        "Edit" => (Fold::DIFF, text.find("\n@@ ").map_or(&text, |at| &text[at..]), diff),
         "Read" if !full && text.contains('\n') => {
             let numbered = text.lines().filter(|line| !line.starts_with('[')).count();
-            (Fold::OTHER, &counted(numbered, "line"), &dim)
+            (Fold::OTHER, &counted(numbered, "line"), dim)
         }
-        _ => (Fold::OTHER, &text, &dim),
+        _ => (Fold::OTHER, &text, dim),
     };
     let bar = Line::of(Style::Dim, "│ ");
     let mut lines: Vec<Line> =
