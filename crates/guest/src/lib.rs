@@ -1,26 +1,31 @@
 //! The first process of every sandbox.
 //!
 //! With no argument it serves the protocol on stdin and stdout, in a sandbox that something else
-//! has made. As `launch`, it first makes a native sandbox around itself.
+//! has made. As `launch`, it first makes a native sandbox around itself. As `warden`, it stays
+//! outside sandboxes and keeps them within their limits.
 
 mod areas;
+mod bounds;
 mod launch;
 mod link;
 mod process;
 mod relay;
 mod serve;
 mod sys;
+mod warden;
 mod watch;
 
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use outboard_wire::launch::LAUNCH;
+use outboard_wire::limits::WARDEN;
 
 pub fn main() -> ExitCode {
     match std::env::args_os().nth(1) {
         Some(mode) if mode == LAUNCH => launch::run(),
-        _ => serve::run(std::env::vars_os().collect(), None),
+        Some(mode) if mode == WARDEN => warden::run(),
+        _ => serve::run(std::env::vars_os().collect(), None, Default::default()),
     }
 }
 

@@ -16,6 +16,7 @@ use outboard_wire::scan::{AreaPath, Changes, Listing};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::areas::Areas;
+use crate::bounds::Bounds;
 use crate::link::{CHUNK, Cancelled, Channel, Link};
 use crate::process::{self, Children};
 use crate::relay::Relay;
@@ -30,14 +31,15 @@ pub type Env = Vec<(OsString, OsString)>;
 struct Guest {
     env: Env,
     children: Children,
+    bounds: &'static Bounds,
     areas: Areas,
     watcher: Mutex<Watcher>,
     relay: Relay,
 }
 
 /// Serves until the host closes the link.
-pub fn run(env: Env, max_watches: Option<u32>) -> ExitCode {
-    match serve(env, max_watches) {
+pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds) -> ExitCode {
+    match serve(env, max_watches, Box::leak(Box::new(bounds))) {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             eprintln!("outboard-guest: {error}");
             ExitCode::FAILURE
@@ -46,13 +48,14 @@ pub fn run(env: Env, max_watches: Option<u32>) -> ExitCode {
     }
 }
 
-fn serve(env: Env, max_watches: Option<u32>) -> io::Result<()> {
+fn serve(env: Env, max_watches: Option<u32>, bounds: &'static Bounds) -> io::Result<()> {
     sys::default_signals();
     let child_ended = sys::child_signals()?;
     let watcher = Mutex::new(Watcher::new(max_watches));
     let guest = Arc::new(Guest {
         env,
         children: Children::default(),
+        bounds,
         areas: Areas::open()?,
         watcher,
         relay: Relay::default(),
@@ -88,7 +91,7 @@ impl Guest {
         let mut large = false;
         let last = match request {
             Request::Spawn(command) => {
-                return process::run(&command, &self.env, &self.children, channel);
+                return process::run(&command, &self.env, self.bounds, &self.children, channel);
             }
             Request::Accept => return self.relay.carry_next(channel),
             Request::Listen(ports) => {

@@ -18,20 +18,25 @@ fn check(result: impl Into<c_long>) -> io::Result<c_long> {
 }
 
 /// Forks into new namespaces. Returns the child's id in the parent, and `None` in the child.
-/// Only for the launcher, which has one thread.
+/// Only for the launcher and the warden, which have one thread.
 pub fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
     let flags = c_long::from(namespaces | libc::SIGCHLD);
-    // SAFETY: with no new stack and no CLONE_VM this is a fork. The launcher has one thread, so
+    // SAFETY: with no new stack and no CLONE_VM this is a fork. The caller has one thread, so
     // the child inherits no lock that is held.
     let pid =
         check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
     Ok(Pid::from_raw(pid as i32))
 }
 
-/// Closes every descriptor above stderr. Only for moments when the program owns none of them.
-pub fn close_strays() -> io::Result<()> {
-    // SAFETY: both callers hold no `OwnedFd`, so no descriptor is closed twice or used afterwards.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3u32, u32::MAX, 0u32) }).map(drop)
+/// Closes every descriptor above stderr but `kept`. Only for moments when the program owns no other.
+pub fn close_strays(kept: Option<&OwnedFd>) -> io::Result<()> {
+    let kept = kept.map_or(2, |fd| fd.as_raw_fd() as u32);
+    let ranges = [(3, kept - 1), (kept + 1, u32::MAX)];
+    for (first, last) in ranges.into_iter().filter(|(first, last)| first <= last) {
+        // SAFETY: callers hold no other `OwnedFd`, so none is closed twice or used afterwards.
+        check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0u32) })?;
+    }
+    Ok(())
 }
 
 /// Sets `MOUNT_ATTR_*` flags on a mount and all below it, and cuts them off from their peers, so
@@ -135,6 +140,15 @@ pub fn detach(command: &mut Command, pass: Option<(OwnedFd, RawFd)>) {
         Ok(())
     };
     // SAFETY: between fork and exec the closure makes system calls only: no allocation, no lock.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// Runs `prepare` in the command's process. It may make system calls, and do nothing else.
+pub fn before_exec(
+    command: &mut Command,
+    prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) {
+    // SAFETY: the one caller's closure neither allocates nor takes a lock.
     unsafe { command.pre_exec(prepare) };
 }
 

@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::{
-    Cause, Command, LaunchError, Mounts, Native, Output, Patience, ProcessEvent, Program, Sandbox,
-    Spec,
+    Cause, Command, LaunchError, Limiter, Limits, Mounts, Native, Output, Patience, ProcessEvent,
+    Program, Sandbox, Spec,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,6 +47,15 @@ const PROBES: [(&str, &str, &str); 7] = [
     ("seccomp", "filtering system calls", "grep -q '^Seccomp:.2' /proc/self/status"),
 ];
 
+/// The probes run under these, to show what would enforce each kind of limit here.
+const TRIAL_LIMITS: Limits = Limits {
+    memory: Some(1 << 30),
+    cpus: Some(1.0),
+    pids: Some(100),
+    disk: Some(1 << 30),
+    disk_throughput: Some(1 << 30),
+};
+
 /// Tools worth reporting. Lacking one is no fault.
 const TOOLS: &str = "for tool in bash git cc make python3 node cargo go java ruby; do
     command -v $tool > /dev/null && printf '%s ' $tool; done; true";
@@ -57,7 +66,10 @@ pub async fn examine(native: &Native, scratch: &Path) -> Result<Vec<Finding>, La
         |error| LaunchError::io(&format!("prepare a trial in {}", scratch.display()), error);
     let trial =
         fs::create_dir_all(scratch).and_then(|()| tempfile::tempdir_in(scratch)).map_err(failed)?;
-    let sandbox = native.launch(prepare(trial.path()).map_err(failed)?).await?;
+    let mut spec = prepare(trial.path()).map_err(failed)?;
+    let limiter = native.limiter(TRIAL_LIMITS, &spec.mounts.dir, None).await;
+    spec.grants.limiter = limiter.as_ref().ok().cloned().flatten();
+    let sandbox = native.launch(spec).await?;
 
     let mut findings = vec![identity(&sandbox)];
     for (name, holds, script) in PROBES {
@@ -79,6 +91,7 @@ pub async fn examine(native: &Native, scratch: &Path) -> Result<Vec<Finding>, La
     let detail = paused.as_ref().map_or_else(ToString::to_string, |()| "freezes and thaws".into());
     findings.push(Finding { name: "pause", ok: paused.is_ok(), detail });
     sandbox.stop().await;
+    findings.extend(limits(limiter).await);
 
     let ok = fs::read(trial.path().join("project/file")).is_ok_and(|text| text == b"original\n");
     let detail = if ok { "untouched by writes inside" } else { "was changed from inside" }.into();
@@ -105,6 +118,20 @@ fn prepare(trial: &Path) -> io::Result<Spec> {
     let mounts =
         Mounts { dir: dir.clone(), lower: Some(project.clone()), shared: Vec::new(), lock };
     Ok(Spec { mounts, project, env, private: vec![dir], grants: Default::default() })
+}
+
+/// A limit that cannot be enforced is no fault until it is asked for.
+async fn limits(limiter: Result<Option<Limiter>, LaunchError>) -> Vec<Finding> {
+    let finding = |detail| Finding { name: "limits", ok: true, detail };
+    match limiter {
+        Ok(Some(limiter)) => {
+            let all = limiter.enforcement();
+            limiter.stop().await;
+            all.iter().map(|each| finding(each.to_string())).collect()
+        }
+        Ok(None) => Vec::new(),
+        Err(error) => vec![finding(error.detail)],
+    }
 }
 
 fn identity(sandbox: &Sandbox) -> Finding {

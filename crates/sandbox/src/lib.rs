@@ -5,12 +5,16 @@
 
 mod client;
 pub mod doctor;
+mod limits;
 mod native;
+mod seccomp;
 
 pub use client::{
     Connection, Download, Guest, Killer, Listener, Lost, MAX_RELAYED, Patience, Process,
     ProcessEvent, Stdin,
 };
+pub use limits::{Enforcement, Limiter, Limits, Usage};
 pub use native::{Cause, Grants, LaunchError, Mounts, Native, Sandbox, Spec, Volume};
 pub use outboard_wire::launch::Plan;
 pub use outboard_wire::process::{Captured, Command, Ending, Exit, Output, Program, SpawnError};
+pub use seccomp::{Filter, ProfileError};

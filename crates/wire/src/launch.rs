@@ -38,6 +38,7 @@ pub struct Plan {
     pub env: Vec<(OsString, OsString)>,
     /// Behave as if the kernel had only this many inotify watches.
     pub max_watches: Option<u32>,
+    pub bounds: crate::limits::Bounds,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,14 +13,13 @@ use super::root::{PLAIN, place};
 const PREPARED_DEPTH: u32 = 2;
 
 /// Lays the layer out at `name` on the bench, and returns the path there of the result. Changes go
-/// to `kept`, or else last as long as the sandbox.
-pub fn build(name: &str, lower: Option<OwnedFd>, kept: Option<OwnedFd>) -> io::Result<String> {
+/// to `changes`, which may hold those of earlier sandboxes.
+pub fn build(name: &str, lower: Option<OwnedFd>, changes: OwnedFd) -> io::Result<String> {
     let [below, own, merged] = ["lower", "own", "merged"].map(|part| format!("{name}/{part}"));
     let (upper, work) = (format!("{own}/upper"), format!("{own}/work"));
     fs::create_dir(name)?;
-    for (tree, path) in [(&lower, &below), (&kept, &own)] {
-        tree.as_ref().map_or_else(|| fs::create_dir(path), |tree| place(tree, path))?;
-    }
+    place(&changes, &own)?;
+    lower.as_ref().map_or_else(|| fs::create_dir(&below), |tree| place(tree, &below))?;
     // A volatile overlay leaves a mark that forbids mounting it again.
     let _ = fs::remove_dir_all(&work);
     [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir_all)?;

@@ -8,8 +8,9 @@ mod ids;
 mod layer;
 mod lend;
 mod monitor;
-mod pass;
+pub mod pass;
 mod root;
+mod scratch;
 mod seccomp;
 mod sources;
 
@@ -27,6 +28,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::Signal;
 
 use self::monitor::Monitor;
+use crate::bounds::Bounds;
 use crate::{serve, sys};
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -67,7 +69,7 @@ fn report(report: &Report) {
 }
 
 fn launch() -> Result<ExitCode> {
-    sys::close_strays().step("close inherited descriptors (Linux 5.19 or later is needed)")?;
+    sys::close_strays(None).step("close inherited descriptors (Linux 5.19 or later is needed)")?;
     sys::default_signals();
     // Only root can, and only root must.
     let groups_cleared = rustix::thread::set_thread_groups(&[]);
@@ -75,8 +77,8 @@ fn launch() -> Result<ExitCode> {
     let (to_child, to_monitor) = UnixStream::pair().step("make a socket")?;
     let Some(pid) = sys::fork_into(NAMESPACES).during(Stage::Namespaces, CREATE_NAMESPACES)? else {
         drop(to_child);
-        let plan = enter(to_monitor)?;
-        return Ok(serve::run(plan.env, plan.max_watches));
+        let (plan, bounds) = enter(to_monitor)?;
+        return Ok(serve::run(plan.env, plan.max_watches, bounds));
     };
     drop(to_monitor);
 
@@ -92,6 +94,11 @@ fn launch() -> Result<ExitCode> {
     monitor.prepare_to_lend().during(Stage::Namespaces, "open the namespaces")?;
     report(&Report::Started(pid.as_raw_pid() as u32));
     (&to_child).write_all(&frame::prefixed(&plan)).step("hand over the plan")?;
+    if plan.bounds.warden {
+        let warden = pass::receive(&control).step("receive the warden's socket")?;
+        pass::send(&to_child, &warden).step("hand over the warden's socket")?;
+        monitor.depend_on(warden);
+    }
     lend::forward(&control, plan.borrowed, &to_child).step("borrow the workspace")?;
     if let Some(stand_in) = plan.stand_in {
         // A stand-in could not reach the sources, so they are opened out here.
@@ -106,7 +113,7 @@ fn launch() -> Result<ExitCode> {
 }
 
 /// Turns the new process into a confined first process. The order matters throughout.
-fn enter(mut monitor: UnixStream) -> Result<Plan> {
+fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds)> {
     root::unshare_propagation()?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
     let socket =
@@ -116,6 +123,8 @@ fn enter(mut monitor: UnixStream) -> Result<Plan> {
 
     // The plan comes once the ids are mapped.
     let plan: Plan = frame::read(&mut monitor, MAX_CONTROL).step("hear from the monitor")?;
+    let warden = plan.bounds.warden.then(|| pass::receive(&monitor));
+    let warden = warden.transpose().step("receive the warden's socket")?;
     ids::assume(plan.inside)?;
     // A change of ids clears the death signal, so it is set after.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
@@ -141,10 +150,11 @@ fn enter(mut monitor: UnixStream) -> Result<Plan> {
     if let Some(filter) = seccomp::against_set_id(&plan) {
         sys::install_seccomp(&filter).step("forbid set-user-id files")?;
     }
-    sys::close_strays().step("close descriptors")?;
+    sys::close_strays(warden.as_ref()).step("close descriptors")?;
+    let bounds = Bounds::new(warden, &plan.bounds.filter).step("come under the limits")?;
     // The control socket goes last, so that every failure above could be reported on it.
     silence(&[rustix::stdio::dup2_stderr]).step("close the control socket")?;
-    Ok(plan)
+    Ok((plan, bounds))
 }
 
 fn still_open(mut socket: UnixStream) -> io::Result<()> {

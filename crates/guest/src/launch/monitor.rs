@@ -22,11 +22,12 @@ pub struct Monitor {
     /// It keeps the sandbox's mounts alive, so it is dropped before the lock.
     lender: Option<Lender>,
     lock: Option<OwnedFd>,
+    warden: Option<OwnedFd>,
 }
 
 impl Monitor {
     pub fn new(first: Pid) -> Monitor {
-        Monitor { first, lender: None, lock: None }
+        Monitor { first, lender: None, lock: None, warden: None }
     }
 
     pub fn hold(&mut self, lock: OwnedFd) {
@@ -38,6 +39,12 @@ impl Monitor {
         Ok(())
     }
 
+    /// The sandbox must not outlive what enforces its limits. And while we hold this socket, the
+    /// warden knows that something inside may still run.
+    pub fn depend_on(&mut self, warden: OwnedFd) {
+        self.warden = Some(warden);
+    }
+
     /// Follows orders until the host or the sandbox is gone.
     pub fn run(self, mut control: File) -> io::Result<()> {
         // With our copies of the link closed, the host sees it end when the guest does.
@@ -45,9 +52,10 @@ impl Monitor {
         let ended = pidfd_open(self.first, PidfdFlags::empty())?;
         loop {
             let mut ready =
-                [PollFd::new(&ended, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
+                vec![PollFd::new(&control, PollFlags::IN), PollFd::new(&ended, PollFlags::IN)];
+            ready.extend(self.warden.iter().map(|warden| PollFd::new(warden, PollFlags::HUP)));
             retry_on_intr(|| poll(&mut ready, None))?;
-            if !ready[0].revents().is_empty() {
+            if ready[1..].iter().any(|gone| !gone.revents().is_empty()) {
                 return Ok(());
             }
             match frame::read(&mut control, MAX_CONTROL) {

@@ -15,7 +15,7 @@ use rustix::mount::{
 };
 
 use super::sources::{READ_ONLY, clone_tree};
-use super::{Result, Step, layer};
+use super::{Result, Step, layer, scratch};
 use crate::sys;
 
 /// Where the parts are laid out. Any directory would do: no source is looked up through it, and
@@ -24,7 +24,7 @@ const BENCH: &str = "/tmp";
 /// In /proc. It is a setting of the sandbox's own network namespace.
 const LOW_PORTS: &str = "sys/net/ipv4/ip_unprivileged_port_start";
 pub const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
-const PLAIN_ATTRIBUTES: MountAttrFlags =
+pub const PLAIN_ATTRIBUTES: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 
 /// Stops mounts from passing to or from the host. Being the first use of the namespace's
@@ -44,7 +44,7 @@ pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
     std::env::set_current_dir(BENCH).step("enter the tmpfs")?;
     let areas = lay_out_areas(plan, next_source)?;
 
-    let mut root = Root::new(areas).step("make the root")?;
+    let mut root = Root::new(areas, plan.bounds.scratch).step("make the root")?;
     for mount in &plan.mounts {
         let stage = if mount.what == What::Proc { Stage::Proc } else { Stage::Other };
         root.apply(mount, next_source).during(stage, format_args!("set up {mount}"))?;
@@ -104,7 +104,11 @@ fn overlay(lower: OwnedFd) -> io::Result<&'static str> {
 }
 
 /// A new, detached file system.
-fn create(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+pub fn create(
+    kind: &str,
+    options: &[(&str, &str)],
+    attributes: MountAttrFlags,
+) -> io::Result<OwnedFd> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in [("source", kind)].iter().chain(options) {
         rustix::mount::fsconfig_set_string(&context, *key, *value)?;
@@ -133,15 +137,16 @@ struct Root {
     /// The devices of our own tmpfs mounts: the only places where anything may be created.
     ours: Vec<u64>,
     covers: usize,
+    scratch_size: Option<u64>,
     layers: usize,
 }
 
 impl Root {
-    fn new(areas: Areas) -> io::Result<Root> {
+    fn new(areas: Areas, scratch_size: Option<u64>) -> io::Result<Root> {
         let top = create("tmpfs", &[("mode", "755")], PLAIN_ATTRIBUTES)?;
         place(&top, "root")?;
         let ours = vec![fstat(&top)?.st_dev];
-        Ok(Root { top, areas, ours, covers: 0, layers: 0 })
+        Ok(Root { top, areas, ours, covers: 0, scratch_size, layers: 0 })
     }
 
     fn apply(&mut self, Mount { target, what }: &Mount, next_source: NextSource) -> io::Result<()> {
@@ -153,9 +158,13 @@ impl Root {
             What::Volume { .. } | What::Cache(_) => self.mount(&next_source()?, target),
             What::Layer { lower, kept } => {
                 let mut open = |path: &Option<_>| path.as_ref().map(|_| next_source()).transpose();
+                let scratch = || scratch::directory(0o755, self.scratch_size);
+                let (lower, changes) = match (open(lower)?, open(kept)?) {
+                    (None, None) => return self.mount(&scratch()?, target),
+                    (lower, kept) => (lower, kept.map_or_else(scratch, Ok)?),
+                };
                 self.layers += 1;
-                let name = format!("layer{}", self.layers);
-                let built = layer::build(&name, open(lower)?, open(kept)?)?;
+                let built = layer::build(&format!("layer{}", self.layers), lower, changes)?;
                 self.mount(&clone_tree(CWD, built)?, target)
             }
             What::Borrowed(index) => {
@@ -168,7 +177,7 @@ impl Root {
             },
             What::Session => self.mount(&clone_tree(CWD, self.areas.session)?, target),
             What::Scratch { mode } => {
-                let tree = create("tmpfs", &[("mode", &format!("{mode:o}"))], PLAIN_ATTRIBUTES)?;
+                let tree = scratch::directory(*mode, self.scratch_size)?;
                 self.ours.push(fstat(&tree)?.st_dev);
                 self.mount(&tree, target)
             }

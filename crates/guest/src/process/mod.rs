@@ -24,6 +24,7 @@ use self::children::Child;
 pub use self::children::Children;
 use self::shell::CwdReport;
 use self::stream::Stream;
+use crate::bounds::Bounds;
 use crate::link::Channel;
 use crate::serve::Env;
 use crate::sys;
@@ -47,9 +48,15 @@ struct Running<'a> {
     bell: Arc<OwnedFd>,
 }
 
-pub fn run(command: &Command, env: &Env, children: &Children, mut channel: Channel) {
+pub fn run(
+    command: &Command,
+    env: &Env,
+    bounds: &'static Bounds,
+    children: &Children,
+    mut channel: Channel,
+) {
     let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut running = match start(command, env, children) {
+    let mut running = match start(command, env, bounds, children) {
         Ok(running) => running,
         Err(error) => return channel.finish(&Reply::Spawned(Err(error))),
     };
@@ -72,6 +79,7 @@ pub fn run(command: &Command, env: &Env, children: &Children, mut channel: Chann
 fn start<'a>(
     command: &Command,
     env: &Env,
+    bounds: &'static Bounds,
     children: &'a Children,
 ) -> Result<Running<'a>, SpawnError> {
     if !Path::new(&command.cwd).is_dir() {
@@ -100,6 +108,7 @@ fn start<'a>(
             )?),
         };
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        bounds.impose(&mut process);
         Ok(Running { child: children.spawn(process)?, pump, cwd, bell })
     };
     attempt().map_err(|error: io::Error| match error.kind() {

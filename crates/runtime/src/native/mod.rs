@@ -2,6 +2,7 @@
 
 mod exec;
 mod image;
+mod limits;
 mod network;
 mod relay;
 mod running;
@@ -9,7 +10,7 @@ mod shell;
 mod workspace;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
 pub use exec::Attached;
@@ -46,6 +47,8 @@ pub struct Site {
     pub private: Vec<PathBuf>,
     pub caches: Caches,
     pub observer: Observer,
+    /// The size of the first sandbox's workspace, which does not count against `disk`.
+    pub disk_baseline: OnceLock<u64>,
 }
 
 impl Site {
@@ -110,8 +113,13 @@ impl Native {
         match &call.tool {
             Tool::Bash(_) | Tool::File(_) | Tool::Exec(_) => match self.place(call).await? {
                 Ok(place) => {
+                    let reading = self.read_meter(&place).await?;
                     let result = self.run_in(place, call, rights, interrupt).await?;
-                    Ok(explain_read_only(result, rights))
+                    let result = limits::explain_seccomp(explain_read_only(result, rights), rights);
+                    match reading {
+                        Some(reading) => reading.explain(result).await,
+                        None => Ok(result),
+                    }
                 }
                 Err(failed) => Ok(failed),
             },
@@ -123,6 +131,17 @@ impl Native {
             }
             Tool::TodoWrite(_) | Tool::Agent(_) => unreachable!("the driver runs these itself"),
         }
+    }
+
+    async fn read_meter(&self, place: &Place) -> Result<Option<limits::Reading>, Lost> {
+        let meter = match place {
+            Place::Main(_) => self.running()?.meter.clone(),
+            Place::Own(own) => own.meter.clone(),
+        };
+        Ok(match meter {
+            Some(meter) => Some(meter.read().await?),
+            None => None,
+        })
     }
 
     async fn run_in(
@@ -145,7 +164,9 @@ impl Native {
             Tool::File(file) => self.file(guest, file, call).await,
             _ => {
                 let attached = lock(&self.attached).take();
-                Ok(exec::run(guest.clone(), attached, call, rights, interrupt).await)
+                let result = exec::run(guest.clone(), attached, call, rights, interrupt).await;
+                // `exec` shows nothing of its session but this result.
+                Ok(result.with_remarks(self.running()?.notes.clone()))
             }
         };
         place.leave().await;
@@ -199,8 +220,9 @@ impl Sandbox for Native {
             drop(sandbox.guest().watch(ready.watch).await);
         }
         (self.site.observer)(Update::Sandbox { pid: sandbox.pid() });
+        let notes = [ready.notes, running.notes.clone()].concat();
         *lock(&self.running) = Some(Arc::new(running));
-        Ok(ready.notes)
+        Ok(notes)
     }
 
     async fn perform(
@@ -222,6 +244,9 @@ impl Sandbox for Native {
     }
 
     async fn checkpoint(&self, full: bool, blobs: Stage) -> Result<Option<Checkpoint>, Fault> {
+        if let Some(meter) = &self.running()?.meter {
+            meter.allow_checkpoint().await?;
+        }
         self.workspace.checkpoint(self.guest()?, full, blobs).await
     }
 

@@ -1,11 +1,14 @@
 //! One running sandbox, with what its rights give it: a way out, volumes and caches.
 
+use std::sync::Arc;
+
 use outboard_config::{Cache, SandboxConfig};
 use outboard_sandbox::{Grants, Guest, Mounts, Sandbox, Spec, Volume};
 use outboard_workspace::{CacheHold, Layout};
 use tokio::task::JoinHandle;
 
 use super::Site;
+use super::limits::{self, Meter};
 use super::relay::Exit;
 use crate::Result;
 use crate::error::blocking;
@@ -16,6 +19,9 @@ const CACHES: &str = "/var/cache/outboard";
 /// Dropping it kills the sandbox without waiting.
 pub struct Running {
     pub sandbox: Sandbox,
+    pub meter: Option<Arc<Meter>>,
+    /// For the user and the model.
+    pub notes: Vec<String>,
     relay: Option<JoinHandle<()>>,
     layout: Layout,
     _caches: Vec<(Cache, CacheHold)>,
@@ -42,7 +48,7 @@ impl Running {
     /// A second sandbox over this one's files.
     pub async fn beside(&self, site: &Site, rights: &SandboxConfig, exit: Exit) -> Result<Running> {
         let wanted = rights.caches.iter().copied().filter(|cache| *cache != Cache::Cargo).collect();
-        Running::start(site, rights, wanted, self.layout.clone(), exit, Some(&self.sandbox)).await
+        Running::start(site, rights, wanted, self.layout.clone(), exit, Some(self)).await
     }
 
     /// Returns once every process is dead and every connection closed.
@@ -50,6 +56,9 @@ impl Running {
         self.sandbox.stop().await;
         if let Some(relay) = self.relay {
             _ = relay.await;
+        }
+        if let Some(meter) = self.meter {
+            meter.release().await;
         }
     }
 
@@ -59,17 +68,28 @@ impl Running {
         caches: Vec<Cache>,
         layout: Layout,
         exit: Exit,
-        first: Option<&Sandbox>,
+        first: Option<&Running>,
     ) -> Result<Running> {
         let (caches, setup) = (hold(site, rights, caches).await?, exit.setup()?);
+        let (seccomp, note) = limits::seccomp(rights)?;
+        let meter = match first {
+            Some(first) => first.meter.clone(),
+            None => Meter::start(site, &layout).await?,
+        };
+        let notes = note.into_iter().chain(meter.as_ref().and_then(|it| it.note())).collect();
         let volumes = rights.volumes.iter().cloned();
+        let everyone = site.config.profiles.values().chain([&site.config.sandbox]);
+        let writable = everyone.flat_map(|rights| &rights.volumes).filter(|it| it.writable);
         let mut grants = Grants {
+            writable_elsewhere: writable.map(|volume| volume.host.clone()).collect(),
             files: setup.files,
             volumes: volumes
                 .map(|it| Volume { host: it.host, inside: it.inside, writable: it.writable })
                 .collect(),
             read_only_workspace: rights.workspace_read_only,
             timezone: rights.timezone.clone(),
+            limiter: meter.as_ref().map(|meter| meter.limiter.clone()),
+            seccomp,
             ..Grants::default()
         };
         let mut env = setup.env;
@@ -97,11 +117,11 @@ impl Running {
             grants,
         };
         let sandbox = match first {
-            Some(first) => site.launcher.launch_beside(first, spec).await?,
+            Some(first) => site.launcher.launch_beside(&first.sandbox, spec).await?,
             None => site.launcher.launch(spec).await?,
         };
         match exit.open(sandbox.guest()).await {
-            Ok(relay) => Ok(Running { sandbox, relay, layout, _caches: caches }),
+            Ok(relay) => Ok(Running { sandbox, meter, notes, relay, layout, _caches: caches }),
             Err(error) => {
                 sandbox.stop().await;
                 Err(error)

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
-use outboard_wire::launch::{Order, Plan, What};
+use outboard_wire::launch::{Mount, Order, Plan, What};
 use outboard_wire::scan::Area;
 
 use super::{LaunchError, Native, Sandbox, Spec};
@@ -26,13 +27,12 @@ impl Loan {
     /// Makes the plan use the lent mounts in place of its own.
     pub fn apply(&self, plan: &mut Plan) {
         plan.borrowed = self.targets.len();
-        for mount in &mut plan.mounts {
-            if let What::Layer { kept, .. } = &mut mount.what {
-                *kept = None;
-                if let Some(index) = self.targets.iter().position(|lent| *lent == mount.target) {
-                    mount.what = What::Borrowed(index);
-                }
-            }
+        plan.mounts.retain(|mount| !matches!(mount.what, What::Layer { .. }));
+        let layers = self.targets.iter().cloned().enumerate().skip(Area::ALL.len());
+        for (index, target) in layers {
+            // Parents come first, and covers last.
+            let at = plan.mounts.partition_point(|it| Path::new(&it.target) < Path::new(&target));
+            plan.mounts.insert(at, Mount { target, what: What::Borrowed(index) });
         }
     }
 }

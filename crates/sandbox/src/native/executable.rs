@@ -1,4 +1,4 @@
-//! The embedded guest: putting it on disk once, and starting it as a launcher.
+//! The embedded guest: putting it on disk once, and starting it as a launcher or a warden.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -7,7 +7,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use outboard_wire::launch::LAUNCH;
 use tokio::process::{Child, Command};
 
 use super::{Cause, LaunchError};
@@ -19,7 +18,12 @@ const NAME: &str = concat!("guest-", env!("OUTBOARD_GUEST_HASH"));
 /// another thread holds a copy of our descriptor until its own exec.
 const BUSY_TRIES: u32 = 200;
 
-pub async fn start(cache: &Path, link: OwnedFd, control: OwnedFd) -> Result<Child, LaunchError> {
+pub async fn start(
+    cache: &Path,
+    mode: &str,
+    link: OwnedFd,
+    control: OwnedFd,
+) -> Result<Child, LaunchError> {
     let failed = |verb: &str, error: io::Error| {
         LaunchError::new(
             Cause::Cache,
@@ -28,7 +32,7 @@ pub async fn start(cache: &Path, link: OwnedFd, control: OwnedFd) -> Result<Chil
     };
     let path = install(cache).map_err(|error| failed("write", error))?;
     let mut command = Command::new(path);
-    command.arg0("outboard-guest").arg(LAUNCH).env_clear();
+    command.arg0("outboard-guest").arg(mode).env_clear();
     // In a group of its own, it does not get the terminal's Ctrl-C.
     command.process_group(0);
     command

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use outboard_wire::launch::What;
+use outboard_wire::limits::Bounds;
 use outboard_wire::scan::Area;
 
 use super::host::{self, Host};
 use super::plan::View;
 use super::{Cause, LaunchError, Spec};
+use crate::{Filter, Limiter};
 
 /// No volume may be in or over these. Checkpoints would take one in an area for the agent's work.
 const NO_VOLUMES: [&str; 6] = [
@@ -26,12 +28,24 @@ pub struct Grants {
     /// Absolute paths inside, and their read-only contents.
     pub files: Vec<(String, String)>,
     pub volumes: Vec<Volume>,
+    /// Host paths that the session's other sandboxes may write to.
+    pub writable_elsewhere: Vec<PathBuf>,
     /// Writable directories of Outboard's own, and their paths inside.
     pub caches: Vec<(PathBuf, String)>,
     /// Keeps what cargo downloads, for one sandbox at a time. Without it, that is thrown away.
     pub cargo_cache: Option<PathBuf>,
     pub read_only_workspace: bool,
     pub timezone: Option<String>,
+    /// Commands count against its limits, together with those of its other sandboxes.
+    pub limiter: Option<Limiter>,
+    pub seccomp: Filter,
+}
+
+impl Grants {
+    pub(super) fn bounds(&self) -> Bounds {
+        let scratch = self.limiter.as_ref().and_then(|limiter| limiter.limits().scratch());
+        Bounds { warden: self.limiter.is_some(), scratch, filter: self.seccomp.program.clone() }
+    }
 }
 
 /// A file or directory of the user's.
@@ -79,7 +93,8 @@ fn layer_cargo(view: &mut View, host: &Host, cache: Option<&Path>) -> Result<(),
         let lower = path.canonicalize().ok().filter(|real| real.is_dir() && view.shows(real));
         let in_scratch =
             view.holder(&path).is_some_and(|mount| matches!(mount.what, What::Scratch { .. }));
-        if lower.is_none() && !(in_scratch && cache.is_some()) {
+        // With nothing below it, a layer is still what a second sandbox shares.
+        if lower.is_none() && !(in_scratch && (cache.is_some() || home.is_dir())) {
             continue;
         }
         let kept = cache.map(|cache| cache.join(part));
@@ -121,7 +136,8 @@ fn check(volume: &Volume, view: &View, spec: &Spec) -> Result<(PathBuf, PathBuf)
     }
     // An agent could point such a link at anything, for the next sandbox to mount.
     let writable = spec.grants.volumes.iter().filter(|other| other.writable);
-    let writable: Vec<_> = writable.map(|other| resolve(&other.host)).collect();
+    let writable = writable.map(|other| &other.host).chain(&spec.grants.writable_elsewhere);
+    let writable: Vec<_> = writable.map(|path| resolve(path)).collect();
     let is_exposed = |link: &&Path| {
         let dir = link.parent().map(resolve).unwrap_or_default();
         link.is_symlink() && writable.iter().any(|root| dir.starts_with(root))

@@ -24,8 +24,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use outboard_wire::frame;
-use outboard_wire::launch::{MAX_CONTROL, Order, Plan, Report};
+use outboard_wire::launch::{LAUNCH, MAX_CONTROL, Order, Plan, Report};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::process::Child;
@@ -122,13 +123,25 @@ impl Native {
         self.start(spec, None).await
     }
 
+    pub(crate) async fn start_guest(
+        &self,
+        mode: &str,
+        link: OwnedFd,
+        control: OwnedFd,
+    ) -> Result<Child, LaunchError> {
+        executable::start(&self.cache, mode, link, control).await
+    }
+
+    pub(crate) fn host_path(&self, variable: &str) -> Option<PathBuf> {
+        self.host.path(variable)
+    }
+
     async fn start(&self, spec: Spec, loan: Option<Loan>) -> Result<Sandbox, LaunchError> {
         let failed = |error| LaunchError::io("talk to the launcher", error);
         let (link, their_link) = StdStream::pair().map_err(failed)?;
         let (control, their_control) = StdStream::pair().map_err(failed)?;
         // The launcher starts up while the plan is made.
-        let mut monitor =
-            executable::start(&self.cache, their_link.into(), their_control.into()).await?;
+        let mut monitor = self.start_guest(LAUNCH, their_link.into(), their_control.into()).await?;
         let switch = Switch(Arc::new(control.try_clone().map_err(failed)?));
         let mut plan = self.plan(&spec)?;
         let lendable = beside::lendable(&plan);
@@ -142,10 +155,16 @@ impl Native {
         let mut control = asynchronous(control).map_err(failed)?;
         let (reader, writer) = asynchronous(link).map_err(failed)?.into_split();
 
+        let warden = spec.grants.limiter.as_ref().map(|_| StdStream::pair());
+        let (to_guest, to_warden) = warden.transpose().map_err(failed)?.unzip();
+
         let patience = Patience::default();
         let handshake = async {
             // A launcher that failed early has closed its end, and its report says more than this.
             let sent = lock_sent.and(control.write_all(&frame::prefixed(&plan)).await);
+            let sent = sent.and_then(|()| {
+                to_warden.map_or(Ok(()), |socket| send_descriptor(&control, &socket.into()))
+            });
             let sent = sent
                 .and_then(|()| loan.map_or(Ok(()), |loan| send_descriptor(&control, &loan.socket)));
             let pid = match read_report(&mut control).await {
@@ -154,6 +173,10 @@ impl Native {
                 Ok(Report::Done) => return Err(failed(io::ErrorKind::InvalidData.into())),
                 Err(error) => return Err(failed(sent.err().unwrap_or(error))),
             };
+            if let Some((limiter, socket)) = spec.grants.limiter.as_ref().zip(to_guest) {
+                let admitted = limiter.admit(pid, socket.into()).await;
+                admitted.map_err(|error| LaunchError::io("apply the limits", error))?;
+            }
             let on_loss = Switch(switch.0.clone());
             match Guest::connect(reader, writer, patience, move || on_loss.kill()).await {
                 Ok(guest) => Ok((guest, pid)),
@@ -228,12 +251,12 @@ impl Sandbox {
     }
 }
 
-fn asynchronous(stream: StdStream) -> io::Result<UnixStream> {
+pub(crate) fn asynchronous(stream: StdStream) -> io::Result<UnixStream> {
     stream.set_nonblocking(true)?;
     UnixStream::from_std(stream)
 }
 
-fn send_descriptor(control: &impl AsFd, fd: &OwnedFd) -> io::Result<()> {
+pub(crate) fn send_descriptor(control: &impl AsFd, fd: &OwnedFd) -> io::Result<()> {
     let fds = [fd.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
@@ -243,6 +266,10 @@ fn send_descriptor(control: &impl AsFd, fd: &OwnedFd) -> io::Result<()> {
 }
 
 async fn read_report(control: &mut UnixStream) -> io::Result<Report> {
+    read_message(control).await
+}
+
+pub(crate) async fn read_message<T: DeserializeOwned>(control: &mut UnixStream) -> io::Result<T> {
     let mut prefix = [0; 4];
     control.read_exact(&mut prefix).await?;
     let mut bytes = vec![0; frame::length(prefix, MAX_CONTROL)?];

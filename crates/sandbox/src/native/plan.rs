@@ -84,6 +84,7 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
         mounts: view.mounts,
         env,
         max_watches: None,
+        bounds: spec.grants.bounds(),
     })
 }
 

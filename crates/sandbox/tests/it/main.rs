@@ -2,10 +2,14 @@
 
 mod changes;
 mod fixture;
+mod grants;
 mod isolation;
 mod lifecycle;
+mod limits;
 mod lying_guest;
 mod processes;
+mod relay;
+mod seccomp;
 mod toolchains;
 
 use std::os::unix::process::CommandExt;
@@ -16,8 +20,18 @@ use fixture::{CACHE, Rerun, is_root};
 #[test]
 fn isolation_holds_for_an_ordinary_user() {
     let rerun = Rerun::new();
-    let mut command =
-        rerun.command(&[], &["isolation::", "lifecycle::", "changes::", "toolchains::scratch"]);
+    let mut command = rerun.command(
+        &[],
+        &[
+            "isolation::",
+            "lifecycle::",
+            "limits::",
+            "changes::",
+            "grants::",
+            "relay::",
+            "toolchains::scratch",
+        ],
+    );
     if is_root() {
         command.uid(Rerun::UID).gid(Rerun::UID);
     }

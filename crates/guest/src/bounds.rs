@@ -1,0 +1,89 @@
+//! Puts each command under the sandbox's limits. The guest itself stays outside them, so that it
+//! outlives whatever its commands exhaust.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use outboard_wire::frame;
+use outboard_wire::launch::MAX_CONTROL;
+use outboard_wire::limits::{Instruction, Terms};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::launch::pass;
+use crate::sys;
+
+#[derive(Default)]
+pub struct Bounds {
+    warden: Option<Warden>,
+    filter: Vec<libc::sock_filter>,
+}
+
+struct Warden {
+    socket: UnixStream,
+    cgroups: Vec<OwnedFd>,
+    max_tasks: Option<u64>,
+}
+
+impl Bounds {
+    /// To be called inside the sandbox's root. Returns once the warden, if any, is watching.
+    pub fn new(warden: Option<OwnedFd>, filter: &[Instruction]) -> io::Result<Bounds> {
+        let native = |&Instruction { code, jt, jf, k }| libc::sock_filter { code, jt, jf, k };
+        Ok(Bounds {
+            warden: warden.map(|socket| Warden::enlist(socket.into())).transpose()?,
+            filter: filter.iter().map(native).collect(),
+        })
+    }
+
+    /// The last thing to do to a command: its filter may forbid what other preparations need.
+    pub fn impose(&'static self, command: &mut std::process::Command) {
+        let warden = self.warden.as_ref().map(|warden| {
+            // The kernel counts the guest's threads among the user's.
+            let threads = || fs::read_dir("/proc/self/task").map_or(0, Iterator::count) as u64;
+            (warden, warden.max_tasks.map(|tasks| tasks.saturating_add(threads())))
+        });
+        sys::before_exec(command, move || {
+            if let Some((warden, max_tasks)) = warden {
+                warden.submit(max_tasks)?;
+            }
+            if self.filter.is_empty() { Ok(()) } else { sys::install_seccomp(&self.filter) }
+        });
+    }
+}
+
+impl Warden {
+    fn enlist(mut socket: UnixStream) -> io::Result<Warden> {
+        for path in ["/proc", "/tmp"] {
+            pass::send(&socket, File::open(path)?)?;
+        }
+        let Terms { cgroups, max_tasks } = frame::read(&mut socket, MAX_CONTROL)?;
+        let cgroups = (0..cgroups).map(|_| pass::receive(&socket)).collect::<io::Result<_>>()?;
+        Ok(Warden { socket, cgroups, max_tasks })
+    }
+
+    /// Runs between fork and exec.
+    fn submit(&self, max_tasks: Option<u64>) -> io::Result<()> {
+        for cgroup in &self.cgroups {
+            rustix::io::write(cgroup, b"0")?;
+        }
+        // The warden moves the guest's soft limit up and down. A command gets it for good.
+        harden(Resource::Fsize, None)?;
+        if max_tasks.is_some() {
+            harden(Resource::Nproc, max_tasks)?;
+        }
+        // The warden sleeps while nothing runs.
+        match rustix::net::send(&self.socket, &[0], SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
+            Ok(_) | Err(Errno::AGAIN) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Makes the soft limit, or `at_most` if that is less, the hard one.
+fn harden(resource: Resource, at_most: Option<u64>) -> io::Result<()> {
+    let limit = getrlimit(resource).current.into_iter().chain(at_most).min();
+    Ok(setrlimit(resource, Rlimit { current: limit, maximum: limit })?)
+}

@@ -1,0 +1,160 @@
+//! Limits on what commands use. Sandboxes that are launched with the same [`Limiter`] share them.
+//!
+//! Each limit is held by a cgroup where we can get one, and otherwise by the warden, a process
+//! that watches from outside. With no limit there is no limiter, and none of this runs.
+
+mod cgroup;
+mod report;
+mod systemd;
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream as StdStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fs, io};
+
+use outboard_wire::frame;
+pub use outboard_wire::limits::Limits;
+use outboard_wire::limits::{Charter, Order, Reading, Tally, WARDEN};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::process::Child;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use self::cgroup::Placement;
+pub use self::report::{Enforcement, Usage};
+use crate::native::{asynchronous, read_message, send_descriptor};
+use crate::{Cause, LaunchError, Lost, Native, Patience};
+
+/// Below these a shell cannot start, or the kernel cannot count.
+const MIN_MEMORY: u64 = 4 << 20;
+const MIN_CPUS: f64 = 0.01;
+const MIN_DISK: u64 = 64 << 10;
+
+/// When the last clone and the last of its sandboxes are gone, the warden cleans up and ends.
+#[derive(Debug, Clone)]
+pub struct Limiter(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    limits: Limits,
+    placement: Placement,
+    pid: u32,
+    warden: Mutex<Child>,
+    control: Mutex<UnixStream>,
+}
+
+impl Native {
+    /// `dir` is that of the sandboxes' [`Mounts`](crate::Mounts). `baseline` is how much of it does
+    /// not count against `disk`: an earlier [`Usage::baseline`], or else all that it holds now.
+    pub async fn limiter(
+        &self,
+        limits: Limits,
+        dir: &Path,
+        baseline: Option<u64>,
+    ) -> Result<Option<Limiter>, LaunchError> {
+        if limits == Limits::default() {
+            return Ok(None);
+        }
+        check(&limits, dir).map_err(|refusal| LaunchError::new(Cause::Other, refusal))?;
+        let failed = |error| LaunchError::io("set up the sandbox's limits", error);
+        let (control, theirs) = StdStream::pair().map_err(failed)?;
+        let nothing = fs::File::open("/dev/null").map_err(failed)?;
+        let warden = self.start_guest(WARDEN, nothing.into(), theirs.into()).await?;
+
+        let pid = warden.id().expect("a child that was not waited for has an id");
+        let (place, runtime_dir) = (dir.to_owned(), self.host_path("XDG_RUNTIME_DIR"));
+        let placement = blocking(move || Ok(Placement::new(&limits, &place, pid, runtime_dir)));
+        let placement = placement.await.map_err(failed)?;
+        let cgroups = placement.cgroups.clone();
+        let charter = Charter { limits, cgroups, dir: dir.into(), baseline };
+        let control = asynchronous(control).map_err(failed)?.into();
+        let limiter =
+            Limiter(Arc::new(Shared { limits, placement, pid, warden: warden.into(), control }));
+        limiter.ask(frame::prefixed(&charter), None).await.map_err(failed)?;
+        Ok(Some(limiter))
+    }
+}
+
+/// Refuses, by name, a limit that nothing here can enforce.
+fn check(limits: &Limits, dir: &Path) -> Result<(), String> {
+    let reports_use = || rustix::fs::statvfs(dir).is_ok_and(|stat| stat.f_blocks > 0);
+    let (key, reason) = if limits.memory.is_some_and(|memory| memory < MIN_MEMORY) {
+        ("memory", format!("no command could start in less than {}", report::size(MIN_MEMORY)))
+    } else if limits.cpus.is_some_and(|cpus| !cpus.is_finite() || cpus < MIN_CPUS) {
+        ("cpus", format!("the least that can be enforced is {MIN_CPUS}"))
+    } else if limits.pids == Some(0) {
+        ("pids", "no command could start with 0".to_owned())
+    } else if limits.disk.is_some_and(|disk| disk < MIN_DISK) {
+        ("disk", format!("the least that can be enforced is {}", report::size(MIN_DISK)))
+    } else if limits.disk.is_some() && !reports_use() {
+        ("disk", format!("the file system of {} does not report its use", dir.display()))
+    } else if limits.disk_throughput == Some(0) {
+        ("disk_throughput", "no command could start with 0".to_owned())
+    } else if limits.disk_throughput.is_some() && !Path::new("/proc/self/io").exists() {
+        ("disk_throughput", "this kernel lacks CONFIG_TASK_IO_ACCOUNTING".to_owned())
+    } else {
+        return Ok(());
+    };
+    Err(format!("sandbox.{key} cannot be enforced: {reason}. Change or remove it in outboard.yaml"))
+}
+
+impl Limiter {
+    pub fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// The warden's process id.
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    /// What holds each limit that is set.
+    pub fn enforcement(&self) -> Vec<Enforcement> {
+        report::enforcement(&self.0.limits, &self.0.placement)
+    }
+
+    /// What has happened so far. Two of these tell what happened between them.
+    pub async fn usage(&self) -> Result<Usage, Lost> {
+        let tally = self.ask(frame::prefixed(&Order::Read), None).await;
+        let lost = |error| Lost(format!("the process that enforces its limits failed: {error}"));
+        Ok(Usage { limits: self.0.limits, tally: tally.map_err(lost)?, at: Instant::now() })
+    }
+
+    /// For when its sandboxes have been stopped. Returns once its cgroups are gone.
+    pub async fn stop(self) {
+        let stop = async {
+            self.0.control.lock().await.shutdown().await?;
+            self.0.warden.lock().await.wait().await
+        };
+        // A warden that is late still cleans up, and what a dead one left is swept.
+        let _ = timeout(Patience::default().quick, stop).await;
+    }
+
+    /// Hands over a guest, and our end of the socket that its launcher got.
+    pub(crate) async fn admit(&self, guest: u32, socket: OwnedFd) -> io::Result<()> {
+        let shared = Arc::clone(&self.0);
+        blocking(move || shared.placement.bring_near(guest)).await?;
+        self.ask(frame::prefixed(&Order::Admit(guest)), Some(socket)).await.map(drop)
+    }
+
+    async fn ask(&self, message: Vec<u8>, descriptor: Option<OwnedFd>) -> io::Result<Tally> {
+        let shared = Arc::clone(&self.0);
+        // A task of its own, so that a cancelled caller leaves no answer for the next to read.
+        let exchange = tokio::spawn(async move {
+            let mut control = shared.control.lock().await;
+            control.write_all(&message).await?;
+            descriptor.iter().try_for_each(|fd| send_descriptor(&*control, fd))?;
+            Ok(read_message::<Reading>(&mut control).await??)
+        });
+        timeout(Patience::default().slow, exchange).await??
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
