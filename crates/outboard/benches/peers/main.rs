@@ -1,0 +1,45 @@
+//! The release build beside its peers and floors, in one run: `cargo xtask bench [NAME…]`.
+//!
+//! It prints the rows of the table in `docs/benchmarks.md`, which also has the method.
+
+mod gate;
+mod measure;
+mod memory;
+mod repository;
+mod sandbox;
+mod steps;
+#[path = "../../tests/it/support.rs"]
+pub mod support;
+mod workspace;
+
+const BENCHMARKS: [(&str, fn()); 13] = [
+    ("exec", sandbox::exec),
+    ("idle", sandbox::idle),
+    ("freeze", sandbox::freeze),
+    ("grep", workspace::grep),
+    ("ready", workspace::ready),
+    ("ready-ignored", workspace::ready_with_ignored_files),
+    ("step", steps::step),
+    ("step-unwatched", steps::without_watches),
+    ("resume", steps::resume_and_fork),
+    ("rules", gate::rules),
+    ("download", gate::download),
+    ("requests", gate::requests),
+    ("memory", memory::many_files),
+];
+
+fn main() {
+    let asked: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no benchmark {unknown:?}; there are: {}", names.join(", "));
+        std::process::exit(2);
+    }
+    println!("| what | Outboard | against | ratio | target |\n| --- | --- | --- | --- | --- |");
+    for (name, benchmark) in BENCHMARKS {
+        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
+            benchmark();
+        }
+    }
+}
