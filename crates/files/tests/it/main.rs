@@ -3,6 +3,7 @@
 mod edit;
 mod glob;
 mod grep;
+mod guard;
 mod read;
 mod write;
 

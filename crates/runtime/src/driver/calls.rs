@@ -57,16 +57,16 @@ impl Driver {
             };
             (id, runs_commands, result)
         });
-        self.seat.connections().cross_border();
+        let earlier = self.seat.connections().cross_border().into_iter();
+        let mut earlier =
+            earlier.map(|denial| format!("Before this call, in the background:\n{denial}"));
         let ended = self.seat.attend(&mut self.journal, join_all(running)).await?;
         let refused = self.seat.connections().cross_border();
         let with_refusals =
             |(id, runs_commands, result): (String, bool, Result<CallResult, Lost>)| {
                 let refused = if runs_commands { refused.as_slice() } else { &[] };
-                (
-                    id,
-                    result.map(|result| result.with_remarks(refused.iter().map(Denial::to_string))),
-                )
+                let remarks = refused.iter().map(Denial::to_string).chain(&mut earlier);
+                (id, result.map(|result| result.with_remarks(remarks)))
             };
         Ok(ended.into_iter().map(with_refusals).collect())
     }

@@ -98,6 +98,23 @@ async fn a_breach_of_the_framing_ends_only_that_sandbox() {
 }
 
 #[tokio::test]
+async fn a_connection_to_a_port_that_was_not_asked_for_is_a_breach() {
+    let (ours, mut theirs) = tokio::io::duplex(1 << 16);
+    theirs.write_all(&on(0, Body::Hello { version: VERSION })).await.unwrap();
+    let (reader, writer) = tokio::io::split(ours);
+    let guest = Guest::connect(reader, writer, PATIENT, || ()).await.unwrap();
+    let mut say = async |channel, reply: Reply| {
+        let piece = Body::Piece { bytes: frame::encode(&reply), last: true };
+        theirs.write_all(&on(channel, piece)).await.unwrap();
+    };
+    let (listener, ()) = tokio::join!(guest.listen(vec![80]), say(1, Reply::Done));
+    let listener = listener.unwrap().unwrap();
+    assert!(tokio::join!(listener.accept(), say(2, Reply::Accepted { port: 80 })).0.is_ok());
+    assert!(tokio::join!(listener.accept(), say(3, Reply::Accepted { port: 22 })).0.is_err());
+    assert!(guest.is_lost().unwrap().0.contains("not relayed"));
+}
+
+#[tokio::test]
 async fn output_beyond_the_credit_is_a_breach() {
     let answer =
         [replies(&[Reply::Spawned(Ok(()))]), replies(&[Reply::Stdout(vec![0; 60_000])]).repeat(10)]
