@@ -48,15 +48,6 @@ pub fn restrict_tree(tree: BorrowedFd, flags: u64, idmap: Option<BorrowedFd>) ->
         propagation: libc::MS_PRIVATE,
         userns_fd: idmap.map_or(0, |namespace| namespace.as_raw_fd() as u64),
     };
-    set_attributes(tree, attributes)
-}
-
-pub fn make_writable(tree: BorrowedFd) -> io::Result<()> {
-    let attr_clr = libc::MOUNT_ATTR_RDONLY;
-    set_attributes(tree, libc::mount_attr { attr_set: 0, attr_clr, propagation: 0, userns_fd: 0 })
-}
-
-fn set_attributes(tree: BorrowedFd, attributes: libc::mount_attr) -> io::Result<()> {
     let (fd, at) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
     let size = size_of_val(&attributes);
     // SAFETY: the kernel reads an empty C string and `size` bytes of `attributes`, both alive.

@@ -72,7 +72,7 @@ pub enum What {
         lower: Option<OsString>,
         kept: Option<OsString>,
     },
-    /// One of the mounts that another sandbox lends, writable.
+    /// One of the mounts that another sandbox lends.
     Borrowed(usize),
     /// A device of the host's.
     Device(OsString),

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::retry_on_intr;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -24,7 +25,7 @@ impl Lender {
         Ok(Lender([open("user")?, open("mnt")?]))
     }
 
-    /// Sends a writable copy of the mount at each of `targets`, without those below it. If that
+    /// Sends a copy of the mount at each of `targets`, without those below it. If that
     /// fails, the borrower finds too few.
     pub fn lend(&self, targets: &[OsString], borrower: OwnedFd) -> io::Result<()> {
         // There is no way back out of a user namespace, so a child goes in.
@@ -40,11 +41,11 @@ impl Lender {
             move_into_link_name_space(namespace.as_fd(), None)?;
         }
         for target in targets {
-            // A symlink could lead only to what the lending sandbox has anyway.
-            let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-            let tree = open_tree(rustix::fs::CWD, target, flags)?;
-            sys::make_writable(tree.as_fd())?;
-            pass::send(borrower, tree)?;
+            // The agent can rearrange its home, where some of these are.
+            let path = OFlags::PATH | OFlags::DIRECTORY;
+            let point = openat2(CWD, target, path, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+            let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_EMPTY_PATH;
+            pass::send(borrower, open_tree(&point, "", flags)?)?;
         }
         Ok(())
     }

@@ -73,6 +73,19 @@ async fn cargo_can_change_its_downloads_but_not_the_hosts() {
 }
 
 #[tokio::test]
+async fn a_link_in_place_of_a_shared_mount_lends_nothing() {
+    let mut fixture = Fixture::new();
+    fixture.write("home/.cargo/registry/hosts", "");
+    fixture.write("data/file", "");
+    add_volume(&mut fixture, "data", "/data", false);
+    let (first, native) = (fixture.launch().await, fixture.native());
+    ok(&first, "cd; mv .cargo moved; mkdir -p .cargo/git; ln -s /data .cargo/registry").await;
+    assert!(native.launch_beside(&first, fixture.spec.clone()).await.is_err());
+    ok(&first, "cd; rm -r .cargo; mv moved .cargo").await;
+    assert!(native.launch_beside(&first, fixture.spec.clone()).await.is_ok());
+}
+
+#[tokio::test]
 async fn a_sandbox_beside_another_shares_its_files_and_nothing_else() {
     for fixture in [Fixture::new(), Fixture::overlay()] {
         fixture.write("home/.cargo/registry/hosts", "");
