@@ -70,6 +70,7 @@ pub const ROOT: &[Key] = &[
         "Variables that are placeholders inside, and real only in requests to their hosts.",
         settings::secrets,
     ),
+    section("memory", "What agents may do with shared memory and skills.", MEMORY),
     section("limits", "A session's budgets and rates.", LIMITS),
     key(
         "prices",
@@ -224,6 +225,30 @@ pub const SECRET: &[Field] = &[
     ("from_env", Text, "The variable of Outboard's own environment that holds the value."),
     ("from_file", Text, "The file that holds the value."),
     ("hosts", List(&Text), "The only hosts that are sent the real value."),
+];
+
+const ACCESS: Kind = OneOf(&["rw", "review", "ro", "off"]);
+
+const MEMORY: &[Key] = &[
+    key("project", ACCESS, "/mnt/memory/project. Default: rw.", |l, n| {
+        l.lower(n, settings::access, |d| &mut d.config.memory.project)
+    }),
+    key("team", ACCESS, "/mnt/memory/team. Default: rw.", |l, n| {
+        l.lower(n, settings::access, |d| &mut d.config.memory.team)
+    }),
+    key("user", ACCESS, "/mnt/memory/user. Default: rw.", |l, n| {
+        l.lower(n, settings::access, |d| &mut d.config.memory.user)
+    }),
+    key("skills", ACCESS, "/mnt/skills. Default: rw.", |l, n| {
+        l.lower(n, settings::access, |d| &mut d.config.memory.skills)
+    }),
+    // A name chooses whose notes are read, so only a trusted file gives one.
+    key("project_name", Text, "Whose project memory. Default: the origin's address.", |l, n| {
+        l.set(n, Some(n.parse(settings::store_name)?), |d| &mut d.config.memory.project_name)
+    }),
+    key("team_name", Text, "Whose team memory and skills. Default: default.", |l, n| {
+        l.set(n, Some(n.parse(settings::store_name)?), |d| &mut d.config.memory.team_name)
+    }),
 ];
 
 const LIMITS: &[Key] = &[

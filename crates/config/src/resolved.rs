@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use outboard_core::memory::Access;
 use outboard_policy::net::{HostPattern, NetworkPolicy};
 pub use outboard_policy::price::Price;
 use outboard_policy::rate::Rate;
@@ -19,6 +20,7 @@ pub struct Config {
     /// Every secret, by the name of its variable inside. [`SandboxConfig::secrets`] says who has it.
     pub secrets: BTreeMap<String, SecretConfig>,
     pub limits: Limits,
+    pub memory: MemoryConfig,
     /// By model name.
     pub prices: BTreeMap<String, Price>,
     pub proxy: ProxyConfig,
@@ -164,6 +166,18 @@ pub struct Limits {
     pub tool_rates: BTreeMap<String, Rate>,
     /// Every rate whose pattern matches a host applies to it.
     pub host_rates: Vec<(HostPattern, Rate)>,
+}
+
+/// What agents may do with each store of shared memory, and which stores those are.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct MemoryConfig {
+    pub project: Access,
+    pub team: Access,
+    pub user: Access,
+    pub skills: Access,
+    /// `None`: where the repository was cloned from.
+    pub project_name: Option<String>,
+    pub team_name: Option<String>,
 }
 
 /// How Outboard's own proxy reaches the outside.

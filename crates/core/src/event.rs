@@ -12,6 +12,7 @@ use crate::approval::{Approval, ApprovalId};
 use crate::budget::{Budget, Spent};
 use crate::conversation::{Call, CallResult, Reply, ToolSpec, Usage};
 pub use crate::denial::{Denial, DenialCode};
+use crate::memory::Mounts;
 use crate::{EventId, Hash, SessionId};
 
 /// Stored beside each event's body. Raise it when an older release would misread a body.
@@ -191,6 +192,9 @@ pub struct Terms {
     pub writable_volumes: Vec<String>,
     /// The same, for commands that run under each profile.
     pub profile_volumes: BTreeMap<String, Vec<String>>,
+    /// The paths that lead to shared memory.
+    #[serde(skip_serializing_if = "Mounts::is_empty")]
+    pub mounts: Mounts,
 }
 
 /// For how long a person allowed a host that is not listed.

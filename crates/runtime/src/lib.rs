@@ -6,6 +6,7 @@ mod error;
 mod gate;
 mod journal;
 mod local;
+pub mod memory;
 mod native;
 pub mod ports;
 mod prompt;

@@ -25,5 +25,6 @@ pub use diff::{ChangeKind, FileChange, changes};
 pub use error::{Conflict, Error, Result};
 pub use extract::extract;
 pub use memory::MemoryBlobs;
+pub use repo::identity::project_name;
 pub use scan::scanner::Checkpoint;
 pub use scan::{MAX_PATH_BYTES, MAX_SCANNED_FILE_BYTES, Source};

@@ -3,6 +3,7 @@
 mod permissions;
 mod sandbox;
 
+use outboard_core::memory::Access;
 pub use permissions::*;
 pub use sandbox::*;
 
@@ -146,6 +147,19 @@ pub fn prices(layer: &mut Layer, node: &Node) -> Outcome {
         }
         Ok(())
     })
+}
+
+pub fn access(text: &str) -> Result<Access, String> {
+    use Access::{Off, ReadOnly, ReadWrite, Review};
+    choice(text, &[("rw", ReadWrite), ("review", Review), ("ro", ReadOnly), ("off", Off)])
+}
+
+pub fn store_name(text: &str) -> Result<String, String> {
+    const MAX_BYTES: usize = 400;
+    match text.len() {
+        ..=MAX_BYTES => word(text),
+        _ => Err(format!("a name has at most {MAX_BYTES} bytes")),
+    }
 }
 
 pub fn proxy_url(text: &str) -> Result<String, String> {

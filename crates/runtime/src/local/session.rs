@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Local, approvals};
 use crate::driver::Driver;
 use crate::error::blocking;
+use crate::memory::mount_table;
 use crate::native::{Native, Workspace};
 use crate::ports::{Model, Sandbox};
 use crate::service::{Answer, ApprovalId, Observer, Options, Person, Session, Update};
@@ -33,7 +34,9 @@ pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<Local
     let (root, origin) = locate(dir, SessionKind::Agent)?;
     let config = local.config(&root, &options)?;
     let model = connect(config.model.as_deref())?;
+    let mounts = mount_table(&root, &config.memory, local.store().await?.memory().person());
     let terms = terms(&config, Some(model.name()), options.check.clone())?;
+    let terms = Terms { mounts: mounts.for_agent(), ..terms };
     let id = local.clock.new_id();
     let copies = local.copies(&config);
     let workspace = Workspace::copy(copies.clone(), vec![id]);
@@ -71,7 +74,8 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
     // A session keeps its model unless the command line names another.
     let model = connect(options.flags.model.as_deref().or(Some(&state.context().model)))?;
     let check = options.check.clone().or_else(|| state.terms().check.clone());
-    let terms = terms(&config, Some(model.name()), check)?;
+    let mounts = mount_table(&root, &config.memory, journal.store().memory().person()).for_agent();
+    let terms = Terms { mounts, ..terms(&config, Some(model.name()), check)? };
     let lineage = std::iter::once(id).chain(state.forked_from().iter().rev().copied()).collect();
     let workspace = Workspace::copy(local.copies(&config), lineage);
     let sandbox = Native::new(local.site(id, &root, &config, &options), workspace)?;
@@ -167,6 +171,7 @@ pub fn terms(config: &Config, model: Option<&str>, check: Option<String>) -> Res
             .iter()
             .map(|(name, rights)| (name.clone(), writable(rights)))
             .collect(),
+        mounts: Default::default(),
     })
 }
 

@@ -96,6 +96,13 @@ impl Config {
         self.all(section, key).last()
     }
 
+    /// The address of the remote called `origin`, or else of the first one.
+    pub fn origin(&self) -> Option<&[u8]> {
+        let mut urls = self.0.iter().filter(|it| it.section == "remote" && it.key == "url");
+        let origin = urls.clone().find(|it| it.subsection.as_deref() == Some(b"origin"));
+        origin.or_else(|| urls.next()).map(|setting| setting.value.as_slice())
+    }
+
     /// The allowed settings, and those that `also` names by section and key, as a file.
     pub fn clean(&self, also: &[(&str, &str)]) -> Vec<u8> {
         let mut out = Vec::new();

@@ -2,6 +2,7 @@
 //! stands in for each of them in a sandbox.
 
 pub(crate) mod config;
+pub(crate) mod identity;
 pub(crate) mod index;
 mod refs;
 
