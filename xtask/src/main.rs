@@ -19,7 +19,7 @@ const TASKS: &[Task] = &[
         "mends a Python, a Node and a Rust package from the registries",
         real_projects,
     ),
-    ("cgroup-v2", "[--emulated] tests the limits on cgroup v2, in a QEMU guest", cgroup_v2::task),
+    ("cgroup-v2", "tests the limits on cgroup v2, in a QEMU guest", cgroup_v2::task),
     ("simulate", "[RUNS] runs the simulator, 100,000 times by default", simulate),
 ];
 

@@ -33,7 +33,7 @@ const RETURN: u16 = 0x06;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Filter {
     pub(crate) program: Vec<Instruction>,
-    /// Calls that the profile forbids by a name that this architecture lacks: perhaps misspelt.
+    /// Names in a list of forbidden calls that this architecture lacks. If misspelt, they are holes.
     pub unknown: Vec<String>,
 }
 
@@ -139,7 +139,7 @@ fn compile(json: &str) -> Result<Filter, String> {
         groups.extend(known.is_none().then(|| (action.clone(), Calls::new())));
         for name in names {
             let Ok(call) = name.parse::<Sysno>() else {
-                unknown.extend((!permits(&action)).then(|| name.clone()));
+                unknown.extend((permits(&default) && !permits(&action)).then(|| name.clone()));
                 continue;
             };
             newest = newest.max(call.id() as u32);
