@@ -112,8 +112,10 @@ impl Calls {
         self.open.iter_mut().for_each(|open| open.consent = Consent::NotAsked);
     }
 
+    /// Not only for those that count as running: a sandbox may be found dead, and be replaced,
+    /// between a call's start and its first instruction.
     pub fn note_connection(&mut self, host: &str) {
-        for open in self.running() {
+        for open in self.open.iter_mut().filter(|open| open.attempts > 0) {
             open.reached.insert(host.to_owned());
         }
     }
