@@ -38,6 +38,16 @@ pub enum Error {
     )]
     NewerDatabase { path: PathBuf, found: i64, known: i64 },
     #[error(
+        "the database at {place} was written by a newer Outboard (schema {found}, and this one \
+         knows {known}) and was left untouched; upgrade"
+    )]
+    NewerSchema { place: String, found: i64, known: i64 },
+    #[error(
+        "a gc ran while the database was restarting, and may have deleted files that this step \
+         needs, so nothing was written; `outboard resume` goes on from the last step"
+    )]
+    Swept,
+    #[error(
         "{path} is not an Outboard database and was left untouched; move it away, or set \
          OUTBOARD_HOME to another directory"
     )]

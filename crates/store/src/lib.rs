@@ -1,4 +1,5 @@
-//! The log, its blobs and memory: [`SqliteStore`] on disk, and [`InMemoryStore`] for the simulator.
+//! The log, its blobs and memory: [`SqliteStore`] on one machine, [`PostgresStore`] for a team, and
+//! [`InMemoryStore`] for the simulator.
 
 mod append;
 pub mod audit;
@@ -9,6 +10,7 @@ pub mod export;
 mod in_memory;
 mod json;
 pub mod memory;
+mod postgres;
 mod prefix;
 mod sql;
 mod sqlite;
@@ -17,6 +19,7 @@ mod stage;
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use outboard_core::blob::BlobRead;
@@ -29,9 +32,13 @@ pub use error::{Error, Result};
 pub use in_memory::InMemoryStore;
 pub use json::{MAX_EVENT_BYTES, MAX_EVENT_DEPTH};
 pub use memory::Memory;
+pub use postgres::{Migrated, PostgresStore, Skipped};
 pub use prefix::MAX_MATCHES;
 pub use sqlite::SqliteStore;
 pub use stage::Stage;
+
+/// How long `collect` waits for a moment when no stage is in use.
+const COLLECT_PATIENCE: Duration = Duration::from_secs(10);
 
 #[async_trait]
 pub trait Store: Send + Sync {
@@ -133,6 +140,8 @@ pub struct SessionRow {
     pub summary: Summary,
     /// Who holds its lease now.
     pub owner: Option<String>,
+    /// Who began it.
+    pub principal: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -1,4 +1,5 @@
 //! Stand-ins and helpers for Outboard's tests.
 
+pub mod postgres;
 pub mod provider;
 pub mod web;

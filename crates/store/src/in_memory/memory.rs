@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 
 use crate::memory::{Backend, Changes, Erased, Work, writes};
-use crate::sql::{Fault, Outcome};
+use crate::sql::{Fault, MEMORY_TABLES, Outcome};
 use crate::{Actor, Error, Result, lock};
 
 pub(super) struct Tables {
@@ -38,7 +38,7 @@ impl Tables {
                 Some(db) => db,
                 none => {
                     let db = Connection::open_in_memory()?;
-                    db.execute_batch(include_str!("../sqlite/memory-1.sql"))?;
+                    db.execute_batch(MEMORY_TABLES)?;
                     none.insert(db)
                 }
             };

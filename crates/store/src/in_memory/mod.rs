@@ -60,6 +60,7 @@ impl Session {
             updated_at: self.events.last().map_or(0, |event| event.at),
             summary: self.summary.clone(),
             owner: self.owner(),
+            principal: crate::Actor::local().principal,
         }
     }
 }

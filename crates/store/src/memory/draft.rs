@@ -9,6 +9,7 @@ use outboard_core::memory::{
     Version, check_content, check_path, check_store, decide, describe_change,
 };
 
+use super::heads::{Head, LISTING_PAYS};
 use super::{Changes, Memory, Query, reads};
 use crate::Result;
 
@@ -45,6 +46,8 @@ pub struct Draft {
     heads: BTreeMap<(String, String), usize>,
     /// How many paths this draft has deleted.
     deletions: usize,
+    /// The heads of whole stores at `clock`, which a long draft reads so as to hold the lock briefly.
+    listed: HashMap<String, BTreeMap<String, Head>>,
     /// The files and bytes of each store, with this draft's. Read when first needed.
     usage: Option<HashMap<String, (u64, u64)>>,
 }
@@ -67,7 +70,8 @@ impl Draft {
         lock: Arc<dyn Any + Send + Sync>,
     ) -> Draft {
         let changes = Changes { lock: Some(lock), ..Changes::default() };
-        Draft { memory, author, clock, changes, heads: BTreeMap::new(), deletions: 0, usage: None }
+        let (heads, listed) = Default::default();
+        Draft { memory, author, clock, changes, heads, deletions: 0, listed, usage: None }
     }
 
     /// The tenant's clock as it will be after this draft's commit.
@@ -79,6 +83,7 @@ impl Draft {
     pub async fn head(&self, store: &str, path: &str) -> Result<Option<Version>> {
         match self.heads.get(&(store.to_owned(), path.to_owned())) {
             Some(index) => Ok(Some(self.changes.versions[*index].clone())),
+            None if self.listed.get(store).is_some_and(|all| !all.contains_key(path)) => Ok(None),
             None => self.memory.file(store, path, Some(self.clock)).await,
         }
     }
@@ -88,6 +93,12 @@ impl Draft {
         let Write { store, path, base, file, propose } = write;
         or_refuse!(check_store(&store).and(check_path(path.as_bytes())));
         or_refuse!(file.as_ref().map_or(Ok(()), |file| check_content(&file.content)));
+        if self.changes.versions.len() >= LISTING_PAYS && !self.listed.contains_key(&store) {
+            let (name, clock) = (store.clone(), self.clock);
+            let listed = self.memory.read(move |db, tenant| Head::list(db, tenant, &name, clock));
+            let listed = listed.await?;
+            self.listed.insert(store.clone(), listed);
+        }
         let head = self.head(&store, &path).await?;
         let base_file = match base {
             None => None,
@@ -294,9 +305,21 @@ impl Draft {
     async fn make_way(&self, new: &Version) -> Result<Result<(), Refusal>> {
         let key = |path: &str| (new.store.clone(), path.to_owned());
         let (store, path, limit) = (new.store.clone(), new.path.clone(), self.deletions + 1);
-        let stored =
-            self.memory.read(move |db, tenant| reads::in_the_way(db, tenant, &store, &path, limit));
-        let stored = stored.await?.into_iter().filter(|path| !self.heads.contains_key(&key(path)));
+        let stored = match self.listed.get(&store) {
+            Some(listed) => {
+                let above = path
+                    .match_indices('/')
+                    .filter_map(|(end, _)| listed.get_key_value(&path[..end]));
+                let near = above.chain(listed.range(format!("{path}/")..format!("{path}0")));
+                near.filter(|(_, head)| head.files > 0).map(|(path, _)| path.clone()).collect()
+            }
+            None => {
+                self.memory
+                    .read(move |db, tenant| reads::in_the_way(db, tenant, &store, &path, limit))
+                    .await?
+            }
+        };
+        let stored = stored.into_iter().filter(|path| !self.heads.contains_key(&key(path)));
 
         let above = new.path.match_indices('/').map(|(end, _)| key(&new.path[..end]));
         let below =

@@ -4,8 +4,9 @@
 //! snapshot, and whoever has seen clock N has missed nothing up to N.
 
 mod draft;
-mod reads;
-pub(crate) mod rows;
+mod heads;
+pub(crate) mod reads;
+mod rows;
 pub(crate) mod writes;
 
 use std::any::Any;

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use outboard_core::memory::Version;
+use outboard_core::memory::{Kind, Version};
 
-use super::rows::{NEWEST, kind_name, select};
+use super::rows::{BY_PATH, BY_SESSION, BY_UNTIL, NEWEST, kind_name, select};
 use super::{Query, Reader, Reading, Seen, Usage};
 use crate::sql::{Db, Outcome, params};
 
 /// At or below the path `?2`. `0` is the character after `/`.
 const UNDER: &str = "path >= ?2 AND path < ?2 || '0' AND (path = ?2 OR path > ?2 || '/')";
 
-pub(super) fn file(
+pub(crate) fn file(
     db: &dyn Db,
     tenant: &str,
     store: &str,
@@ -20,31 +20,31 @@ pub(super) fn file(
 ) -> Outcome<Option<Version>> {
     let rest =
         "store = ?2 AND path = ?3 AND number <= ?4 AND until <> 0 ORDER BY number DESC LIMIT 1";
-    Ok(select(db, rest, &params![tenant, store, path, at.unwrap_or(u64::MAX)])?.pop())
+    Ok(select(db, BY_PATH, rest, &params![tenant, store, path, at.unwrap_or(u64::MAX)])?.pop())
 }
 
-pub(super) fn version(db: &dyn Db, tenant: &str, number: u64) -> Outcome<Option<Version>> {
-    Ok(select(db, "number = ?2", &params![tenant, number])?.pop())
+pub(crate) fn version(db: &dyn Db, tenant: &str, number: u64) -> Outcome<Option<Version>> {
+    Ok(select(db, "", "number = ?2", &params![tenant, number])?.pop())
 }
 
-pub(super) fn files(
+pub(crate) fn files(
     db: &dyn Db,
     tenant: &str,
     stores: &[String],
     path: &str,
     clock: u64,
 ) -> Outcome<Vec<Version>> {
-    let under = if path.is_empty() { "TRUE" } else { UNDER };
+    let (index, under) = if path.is_empty() { (BY_UNTIL, "TRUE") } else { (BY_PATH, UNDER) };
     let rest =
         format!("{under} AND store = ?3 AND until > ?4 AND +number <= ?4 AND hash IS NOT NULL");
     let mut found = Vec::new();
     for store in stores {
-        found.extend(select(db, &rest, &params![tenant, path, store, clock])?);
+        found.extend(select(db, index, &rest, &params![tenant, path, store, clock])?);
     }
     Ok(by_path(found))
 }
 
-pub(super) fn changes(
+pub(crate) fn changes(
     db: &dyn Db,
     tenant: &str,
     stores: &[String],
@@ -55,7 +55,7 @@ pub(super) fn changes(
     let rest = "number > ?2 AND number <= ?3 AND +until > ?3 AND store || '' = ?4";
     let mut found = Vec::new();
     for store in stores {
-        found.extend(select(db, rest, &params![tenant, since, clock, store])?);
+        found.extend(select(db, "", rest, &params![tenant, since, clock, store])?);
     }
     Ok(by_path(found))
 }
@@ -66,7 +66,7 @@ fn by_path(mut versions: Vec<Version>) -> Vec<Version> {
     versions
 }
 
-pub(super) fn log(db: &dyn Db, tenant: &str, query: &Query) -> Outcome<Vec<Version>> {
+pub(crate) fn log(db: &dyn Db, tenant: &str, query: &Query) -> Outcome<Vec<Version>> {
     let (until, limit) = (query.until.unwrap_or(u64::MAX), query.limit.unwrap_or(usize::MAX));
     let mut params = params![tenant, &query.path, query.after, until, limit as u64, query.session];
     let mut tests = vec!["number > ?3 AND number <= ?4".to_owned()];
@@ -86,18 +86,25 @@ pub(super) fn log(db: &dyn Db, tenant: &str, query: &Query) -> Outcome<Vec<Versi
             params.extend(values.into_iter().map(Into::into));
         }
     }
+    let index = match query {
+        Query { session: Some(_), .. } => BY_SESSION,
+        Query { stores, .. } if stores.is_empty() => "",
+        Query { open: true, .. } => BY_UNTIL,
+        Query { path, .. } if !path.is_empty() => BY_PATH,
+        _ => "",
+    };
     let order = if query.oldest_first { "ASC" } else { "DESC" };
     // The inner query sorts numbers alone, so that only the chosen versions' contents are read.
     let rest = format!(
-        "number IN (SELECT number FROM memory_versions WHERE tenant = ?1 AND {}
+        "number IN (SELECT number FROM memory_versions {index} WHERE tenant = ?1 AND {}
                     ORDER BY number {order} LIMIT ?5)
          ORDER BY number {order}",
         tests.join(" AND ")
     );
-    select(db, &rest, &params)
+    select(db, "", &rest, &params)
 }
 
-pub(super) fn readers(db: &dyn Db, tenant: &str, number: u64) -> Outcome<Vec<Reader>> {
+pub(crate) fn readers(db: &dyn Db, tenant: &str, number: u64) -> Outcome<Vec<Reader>> {
     let sql = "SELECT store, until FROM memory_versions WHERE tenant = ?1 AND number = ?2";
     let Some(version) = db.first(sql, &params![tenant, number])? else { return Ok(Vec::new()) };
     let (store, until): (&str, u64) = (version.get(0)?, version.get(1)?);
@@ -119,7 +126,7 @@ pub(super) fn readers(db: &dyn Db, tenant: &str, number: u64) -> Outcome<Vec<Rea
     Ok(readers)
 }
 
-pub(super) fn stores(db: &dyn Db, tenant: &str) -> Outcome<Vec<Usage>> {
+pub(crate) fn stores(db: &dyn Db, tenant: &str) -> Outcome<Vec<Usage>> {
     let sql = "SELECT store, files, bytes FROM memory_stores WHERE tenant = ?1 ORDER BY store";
     let rows = db.query(sql, &params![tenant])?.into_iter();
     rows.map(|row| Ok(Usage { store: row.get(0)?, files: row.get(1)?, bytes: row.get(2)? }))
@@ -127,14 +134,14 @@ pub(super) fn stores(db: &dyn Db, tenant: &str) -> Outcome<Vec<Usage>> {
 }
 
 /// The files that would keep `path` from being one: those above it, and some below it.
-pub(super) fn in_the_way(
+pub(crate) fn in_the_way(
     db: &dyn Db,
     tenant: &str,
     store: &str,
     path: &str,
     limit: usize,
 ) -> Outcome<Vec<String>> {
-    let sql = "SELECT path FROM memory_versions
+    let sql = "SELECT path FROM memory_versions INDEXED BY memory_by_until
                WHERE tenant = ?1 AND store = ?2 AND until = ?3 AND path >= ?4 AND path < ?5
                  AND hash IS NOT NULL
                ORDER BY path LIMIT ?6";
@@ -151,15 +158,14 @@ pub(super) fn in_the_way(
 }
 
 /// The open conflicts at a path that `session` was told of, or `person` outside any session.
-pub(super) fn conflicts_told_to(db: &dyn Db, tenant: &str, write: &Version) -> Outcome<Vec<u64>> {
-    let sql = "SELECT number FROM memory_versions
+pub(crate) fn conflicts_told_to(db: &dyn Db, tenant: &str, write: &Version) -> Outcome<Vec<u64>> {
+    let sql = "SELECT number FROM memory_versions INDEXED BY memory_by_until
                WHERE tenant = ?1 AND store = ?2 AND until = 0 AND path = ?3
                  AND kind = 'conflict' AND closed IS NULL AND principal = ?4
                  AND coalesce(session, '') = coalesce(?5, '') AND previous <= ?6";
     let (person, session) = (&write.author.person, write.author.session);
     // Whoever creates the file again has seen that it was deleted.
-    let seen =
-        write.base.or(write.previous.filter(|_| write.kind == outboard_core::memory::Kind::Write));
+    let seen = write.base.or(write.previous.filter(|_| write.kind == Kind::Write));
     let params = params![tenant, &write.store, &write.path, person, session, seen];
     db.query(sql, &params)?.iter().map(|row| row.get(0)).collect()
 }

@@ -9,6 +9,11 @@ use crate::{Error, codec};
 /// The `until` of a path's newest visible version.
 pub(crate) const NEWEST: i64 = i64::MAX;
 
+// With no statistics, SQLite would rather walk all the numbers than use these.
+pub(super) const BY_PATH: &str = "INDEXED BY memory_by_path";
+pub(super) const BY_UNTIL: &str = "INDEXED BY memory_by_until";
+pub(super) const BY_SESSION: &str = "INDEXED BY memory_by_session";
+
 const KINDS: [(Kind, &str); 5] = [
     (Kind::Write, "write"),
     (Kind::Merge, "merge"),
@@ -37,13 +42,19 @@ fn named<T: Copy>(names: &[(T, &str)], row: &Row, column: usize) -> Outcome<T> {
     found.map(|(value, _)| *value).ok_or(Fault::BadColumn(column))
 }
 
-/// The versions of tenant `?1` that pass `rest`, which may also order and limit them.
-pub(super) fn select(db: &dyn Db, rest: &str, params: &[Param]) -> Outcome<Vec<Version>> {
+/// The versions of tenant `?1` that pass `rest`, which may also order and limit them. `index`
+/// is one of the constants above, or empty for the numbers' own.
+pub(super) fn select(
+    db: &dyn Db,
+    index: &str,
+    rest: &str,
+    params: &[Param],
+) -> Outcome<Vec<Version>> {
     let sql = format!(
         "SELECT number, store, path, kind, base, previous, source, principal, session, step, at,
                 closed, closed_by, closed_at, executable, hash,
                 (SELECT data FROM memory_contents c WHERE c.tenant = ?1 AND c.hash = v.hash)
-         FROM memory_versions v WHERE tenant = ?1 AND {rest}"
+         FROM memory_versions v {index} WHERE tenant = ?1 AND {rest}"
     );
     db.query(&sql, params)?.into_iter().map(|row| version(&row)).collect()
 }

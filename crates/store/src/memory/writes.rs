@@ -1,10 +1,11 @@
 //! Committing changes to memory, inside the caller's transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use outboard_core::Hash;
 use outboard_core::memory::{Version, check_content, check_path, check_store};
 
+use super::heads::{Head, LISTING_PAYS};
 use super::rows::{NEWEST, closing_name, kind_name};
 use super::{Changes, Seen};
 use crate::sql::{Db, Outcome, params};
@@ -74,13 +75,21 @@ fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()>
     }
 
     let mut growth: BTreeMap<&str, (i64, i64)> = BTreeMap::new();
-    let mut heads: BTreeMap<(&str, &str), Option<Head>> = BTreeMap::new();
+    let mut heads: BTreeMap<(&str, &str), Head> = BTreeMap::new();
     let (mut contents, mut rows, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
+    let mut listed = BTreeMap::new();
+    if versions.len() >= LISTING_PAYS {
+        for store in versions.iter().map(|version| version.store.as_str()).collect::<BTreeSet<_>>()
+        {
+            listed.insert(store, Head::list(db, tenant, store, first.number - 1)?);
+        }
+    }
     for version in versions {
         let Version { number, store, path, file, kind, author, closed, .. } = version;
-        let head = match heads.get(&(store.as_str(), path.as_str())) {
-            Some(head) => *head,
-            None => Head::read(db, tenant, store, path)?,
+        let head = match (heads.get(&(store.as_str(), path.as_str())), listed.get(store.as_str())) {
+            (Some(head), _) => Some(*head),
+            (None, Some(listed)) => listed.get(path).copied(),
+            (None, None) => Head::read(db, tenant, store, path)?,
         };
         if head.map(|head| head.number) != version.previous {
             return Err(Error::MemoryMoved.into());
@@ -91,7 +100,7 @@ fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()>
             let new = Head { number: *number, files: file.is_some().into(), size };
             *files += new.files - head.map_or(0, |head| head.files);
             *bytes += new.size - head.map_or(0, |head| head.size);
-            heads.insert((store, path), Some(new));
+            heads.insert((store, path), new);
             replaced.extend(head.map(|head| params![tenant, head.number, *number]));
         }
 
@@ -149,24 +158,4 @@ fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()>
         &growth.collect::<Vec<_>>(),
     )?;
     Ok(())
-}
-
-#[derive(Clone, Copy)]
-struct Head {
-    number: u64,
-    /// 0 for a deletion, and otherwise 1.
-    files: i64,
-    size: i64,
-}
-
-impl Head {
-    fn read(db: &dyn Db, tenant: &str, store: &str, path: &str) -> Outcome<Option<Head>> {
-        let sql = "SELECT number, hash, size FROM memory_versions
-                   WHERE tenant = ?1 AND store = ?2 AND until = ?3 AND path = ?4";
-        let Some(row) = db.first(sql, &params![tenant, store, NEWEST, path])? else {
-            return Ok(None);
-        };
-        let files = row.get::<Option<Hash>>(1)?.is_some().into();
-        Ok(Some(Head { number: row.get(0)?, files, size: row.get(2)? }))
-    }
 }

@@ -1,11 +1,50 @@
-//! The little that the stores need of a database, so that their SQL is written once.
+//! The log's tables, written once for SQLite and PostgreSQL, and the little that they need of each.
 //!
-//! Statements keep to what SQLite and PostgreSQL both understand, with parameters written `?1`.
+//! Statements keep to what both understand. Parameters are written `?1`, and PostgreSQL is spared
+//! any `INDEXED BY`.
 
+pub(crate) mod audit;
+pub(crate) mod events;
+pub(crate) mod key;
+pub(crate) mod marks;
+pub(crate) mod sessions;
 mod value;
 
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use outboard_core::SessionId;
+use outboard_core::blob::BlobError;
+
 pub(crate) use self::value::{Cell, Param, Row, params};
-pub(crate) use crate::sqlite::fault::{Fault, Outcome};
+use crate::{Actor, Error, Result};
+
+/// The tables of schema 1 that both databases have.
+pub(crate) const LOG_TABLES: &str = include_str!("log-1.sql");
+pub(crate) const MEMORY_TABLES: &str = include_str!("memory-1.sql");
+
+pub(crate) type Outcome<T> = Result<T, Fault>;
+
+/// A failure that its store has yet to put into words for a user.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error(transparent)]
+    Sql(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Postgres(#[from] tokio_postgres::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Store(#[from] Error),
+    #[error("column {0} of a row holds what Outboard never writes")]
+    BadColumn(usize),
+}
+
+impl From<BlobError> for Fault {
+    fn from(error: BlobError) -> Fault {
+        Fault::Store(error.into())
+    }
+}
 
 /// A connection, which is in a transaction whenever it is written to. Calls block.
 pub(crate) trait Db {
@@ -23,44 +62,36 @@ pub(crate) trait Db {
     fn first(&self, sql: &str, params: &[Param]) -> Outcome<Option<Row>> {
         Ok(self.query(sql, params)?.into_iter().next())
     }
+
+    /// No other transaction changes the row until this one ends.
+    fn first_for_update(&self, sql: &str, params: &[Param]) -> Outcome<Option<Row>>;
 }
 
-impl Db for rusqlite::Connection {
-    fn query(&self, sql: &str, params: &[Param]) -> Outcome<Vec<Row>> {
-        use rusqlite::types::ValueRef;
-        let mut statement = bind(self, sql, params)?;
-        let columns = statement.column_count();
-        let (mut found, mut rows) = (Vec::new(), statement.raw_query());
-        while let Some(row) = rows.next()? {
-            let cells = (0..columns).map(|column| {
-                Ok(match row.get_ref(column)? {
-                    ValueRef::Null | ValueRef::Real(_) => Cell::Null,
-                    ValueRef::Integer(number) => Cell::Int(number),
-                    ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Cell::Bytes(bytes.to_vec()),
-                })
-            });
-            found.push(Row(cells.collect::<Outcome<_>>()?));
-        }
-        Ok(found)
-    }
+/// Whose rows a store works on, and what its tables cannot say.
+pub(crate) trait Scope {
+    fn actor(&self) -> &Actor;
 
-    fn execute(&self, sql: &str, params: &[Param]) -> Outcome<u64> {
-        Ok(bind(self, sql, params)?.raw_execute()? as u64)
-    }
+    /// Those of the sessions whose lock is taken.
+    fn owned(&self, db: &dyn Db, sessions: &[SessionId]) -> Outcome<BTreeSet<SessionId>>;
+
+    /// The start of a statement that drops the bodies of the events which its `WHERE` names.
+    fn drop_bodies(&self) -> &'static str;
 }
 
-fn bind<'db>(
-    db: &'db rusqlite::Connection,
-    sql: &str,
-    params: &[Param],
-) -> Outcome<rusqlite::CachedStatement<'db>> {
-    let mut statement = db.prepare_cached(sql)?;
-    for (index, param) in (1..=statement.parameter_count()).zip(params) {
-        match param {
-            Param::Int(number) => statement.raw_bind_parameter(index, number),
-            Param::Text(text) => statement.raw_bind_parameter(index, text.as_deref()),
-            Param::Bytes(bytes) => statement.raw_bind_parameter(index, bytes.as_deref()),
-        }?;
-    }
-    Ok(statement)
+/// A function of the database. It may run more than once, and only its last run counts.
+pub(crate) trait Job<T>: Fn(&dyn Db, &dyn Scope) -> Outcome<T> + Send + 'static {}
+impl<T, F: Fn(&dyn Db, &dyn Scope) -> Outcome<T> + Send + 'static> Job<T> for F {}
+
+#[async_trait]
+pub(crate) trait Engine: Send + Sync {
+    fn actor(&self) -> &Actor;
+
+    /// Reads one state of the database.
+    async fn snapshot<T: Send + 'static>(&self, job: impl Job<T>) -> Result<T>;
+
+    /// Writes durably, while no other write of the tenant's is under way.
+    async fn write_alone<T: Send + 'static>(&self, job: impl Job<T>) -> Result<T>;
+
+    /// Clears what was replaced or deleted from the database's files, as far as it can.
+    async fn wipe(&self) -> Result<()>;
 }

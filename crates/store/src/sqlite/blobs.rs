@@ -7,10 +7,10 @@ use outboard_core::Hash;
 use outboard_core::blob::{BlobError, BlobRead};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::fault::Outcome;
 use super::pack::Span;
 use super::writer::Durability;
 use super::{Home, Shared, codec, short_hash};
+use crate::sql::Outcome;
 
 /// Where a blob's stored form is.
 #[derive(Clone, PartialEq)]

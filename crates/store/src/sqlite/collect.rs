@@ -4,19 +4,20 @@
 //! and a stage in use shares the `Blobs` lock. So once that lock is ours alone and the newest
 //! events are marked, what is unmarked can go. Sessions wait only for that short part.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
-use outboard_core::{Hash, SessionId};
+use outboard_core::Hash;
 use rusqlite::params;
 
-use super::fault::Outcome;
-use super::locks::Key;
 use super::pack::{self, PackId, Span};
-use super::sessions::{self, id_at};
 use super::sys::Mode;
 use super::writer::Durability::{Deferred, Flushed};
 use super::{Shared, database};
+use crate::sql::Outcome;
+use crate::sql::key::Key;
+use crate::sql::marks::Marks;
+use crate::sql::sessions;
 use crate::{Collected, Error, Reach};
 
 /// A pack is rewritten when at least one part in this many is garbage.
@@ -34,14 +35,17 @@ pub(super) fn run(shared: &Shared, reach: Reach, patience: Duration) -> Outcome<
         Ok(shared.home.locks.take(key, Mode::Exclusive, patience)?.ok_or(Error::Busy)?)
     };
     let _only_collector = exclusive(Key::Collector)?;
-    shared.writer.write_blocking(Flushed, move |db| sessions::prune(db, &home))?;
+    shared.writer.write_blocking(Flushed, move |db| sessions::prune(db, &*home))?;
 
     let mut marks = Marks::default();
-    marks.update(shared, reach)?;
+    let update = |marks: &mut Marks| {
+        shared.with_reader(|db| marks.update(db, &shared.home.actor.tenant, shared, reach))
+    };
+    update(&mut marks)?;
     let mut garbage = unmarked(shared, &marks)?;
 
     let no_stages = exclusive(Key::Blobs)?;
-    marks.update(shared, reach)?;
+    update(&mut marks)?;
     garbage.retain(|hash| !marks.blobs.contains(hash));
     let mut collected = delete(shared, garbage)?;
     // No stage is left that could name one of these in a later commit.
@@ -51,51 +55,6 @@ pub(super) fn run(shared: &Shared, reach: Reach, patience: Duration) -> Outcome<
     collected.bytes += shrink_packs(shared, packs)?;
     shrink_database(shared)?;
     Ok(collected)
-}
-
-#[derive(Default)]
-struct Marks {
-    blobs: HashSet<Hash>,
-    trees: HashSet<Hash>,
-    /// Each session's chain hash when it was marked, which any append changes.
-    chains: HashMap<SessionId, [u8; 32]>,
-}
-
-impl Marks {
-    fn update(&mut self, shared: &Shared, reach: Reach) -> Outcome<()> {
-        let tenant = &shared.home.actor.tenant;
-        let chains: Vec<(SessionId, [u8; 32])> = shared.with_reader(|db| {
-            let sql = "SELECT id, chain FROM sessions
-                       WHERE tenant = ?1 AND chain IS NOT NULL AND state <> 'erased'";
-            let mut select = db.prepare(sql)?;
-            let rows = select.query_map([tenant], |row| Ok((id_at(row, 0)?, row.get(1)?)))?;
-            Ok(rows.collect::<Result<_, _>>()?)
-        })?;
-        for (session, chain) in chains {
-            if self.chains.insert(session, chain) == Some(chain) {
-                continue;
-            }
-            for tree in trees_of(shared, session)? {
-                if self.trees.insert(tree) {
-                    reach(shared, &tree, &mut self.blobs)
-                        .map_err(|cause| Error::Unwalkable { session, cause })?;
-                    self.blobs.insert(tree);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn trees_of(shared: &Shared, session: SessionId) -> Outcome<Vec<Hash>> {
-    shared.with_reader(|db| {
-        let mut select = db.prepare_cached(
-            "SELECT tree FROM events
-             WHERE tenant = ?1 AND session = ?2 AND tree IS NOT NULL AND body IS NOT NULL",
-        )?;
-        let key = params![shared.home.actor.tenant, session.to_string()];
-        Ok(select.query_map(key, |row| row.get(0).map(Hash))?.collect::<Result<_, _>>()?)
-    })
 }
 
 fn unmarked(shared: &Shared, marks: &Marks) -> Outcome<Vec<Hash>> {

@@ -13,17 +13,18 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
 use super::PATIENCE;
-use super::fault::Outcome;
-use super::locks::{Key, Locks};
+use super::locks::Locks;
 use super::sys::Mode;
 use crate::Error;
+use crate::sql::key::Key;
+use crate::sql::{LOG_TABLES, MEMORY_TABLES, Outcome};
 
 const FILE: &str = "outboard.db";
 const WAL_FILE: &str = "outboard.db-wal";
 const APPLICATION_ID: i64 = u32::from_be_bytes(*b"OBrd") as i64;
 
 /// Entry `n` takes the schema from version `n` to `n + 1`. Never edit one that was released.
-const MIGRATIONS: &[&str] = &[concat!(include_str!("schema-1.sql"), include_str!("memory-1.sql"))];
+const MIGRATIONS: &[&[&str]] = &[&[LOG_TABLES, MEMORY_TABLES, include_str!("schema-1.sql")]];
 const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 /// The first process to open the database reads the whole write-ahead log, and emptying the log
@@ -135,7 +136,12 @@ pub(super) fn version(db: &Connection, dir: &Path) -> Outcome<i64> {
 }
 
 fn migrate(db: &Connection, from: i64) -> rusqlite::Result<()> {
-    MIGRATIONS.iter().skip(from as usize).try_for_each(|sql| db.execute_batch(sql))?;
+    MIGRATIONS
+        .iter()
+        .skip(from as usize)
+        .copied()
+        .flatten()
+        .try_for_each(|sql| db.execute_batch(sql))?;
     db.pragma_update(None, "user_version", SCHEMA_VERSION)
 }
 

@@ -1,32 +1,12 @@
 //! Failures of SQLite and of the file system, and how a user is told of them.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::Path;
 
-use outboard_core::blob::BlobError;
 use rusqlite::{ErrorCode, ffi};
 
 use crate::Error;
-
-pub(crate) type Outcome<T> = Result<T, Fault>;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
-    #[error(transparent)]
-    Sql(#[from] rusqlite::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Store(#[from] Error),
-    #[error("column {0} of a row holds what Outboard never writes")]
-    BadColumn(usize),
-}
-
-impl From<BlobError> for Fault {
-    fn from(error: BlobError) -> Fault {
-        Fault::Store(error.into())
-    }
-}
+use crate::sql::Fault;
 
 impl Fault {
     pub fn explain(self, dir: &Path) -> Error {
@@ -37,7 +17,7 @@ impl Fault {
         let fix = match self {
             Fault::Store(error) => return error,
             _ if self.is_disk_full() => return Error::DiskFull { dir: dir.to_owned() },
-            Fault::Io(_) => CHECK,
+            Fault::Io(_) | Fault::Postgres(_) => CHECK,
             Fault::BadColumn(_) => DAMAGED,
             Fault::Sql(ref error) => match error.sqlite_error_code() {
                 Some(ErrorCode::DatabaseBusy) => {
@@ -59,7 +39,7 @@ impl Fault {
                 error.sqlite_extended_error_code(),
                 Some(ffi::SQLITE_FULL | ffi::SQLITE_IOERR_SHMSIZE)
             ),
-            Fault::Store(_) | Fault::BadColumn(_) => false,
+            _ => false,
         }
     }
 }

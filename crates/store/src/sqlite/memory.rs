@@ -7,10 +7,10 @@ use std::time::Instant;
 use async_trait::async_trait;
 
 use super::SqliteStore;
-use super::locks::Key;
 use super::sys::Mode;
 use super::writer::Durability;
 use crate::memory::{Backend, Changes, Erased, LOCK_PATIENCE, Work, writes};
+use crate::sql::key::Key;
 use crate::{Actor, Result};
 
 #[async_trait]

@@ -1,16 +1,14 @@
 //! The store on one machine: a SQLite database, pack files and a lock file in one directory, which
 //! any number of processes may use at once.
 
-mod audit;
 mod blobs;
 mod collect;
 mod database;
-mod events;
-pub(crate) mod fault;
+mod engine;
+mod fault;
 mod locks;
 mod memory;
 mod pack;
-mod sessions;
 mod staging;
 mod sys;
 mod writer;
@@ -20,26 +18,25 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use outboard_core::SessionId;
 use outboard_core::blob::BlobRead;
 use outboard_core::event::Event;
-use outboard_core::{Hash, SessionId};
 use rusqlite::Connection;
 
-use self::events::Append;
-use self::fault::Outcome;
 use self::locks::Locks;
 use self::pack::Packs;
 use self::staging::{DiskStage, Sealed};
+use self::sys::Mode;
 use self::writer::{Durability, Writer};
 use crate::audit::{AuditLog, Cause};
+use crate::sql::events::{self, Append};
+use crate::sql::key::{Key, short_hash};
+use crate::sql::{Outcome, sessions};
 use crate::{Actor, Batch, Collected, Error, Filter, Lease, Reach, Result, SessionRow, Stage};
-use crate::{Memory, Store, codec, lock};
+use crate::{COLLECT_PATIENCE, Memory, Store, codec, lock};
 
 /// How long a call waits for another process's write before it fails.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-/// How long `collect` waits for a moment when no stage is in use.
-const COLLECT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Read connections kept for reuse. More are opened when more threads read at once.
 const MAX_IDLE_READERS: usize = 16;
@@ -139,25 +136,26 @@ impl Store for SqliteStore {
         let owner = owner.to_owned();
         // No flush: a power cut that loses the new epoch also ends every owner it was to fence.
         self.write(Durability::Deferred, move |db, home| {
-            sessions::acquire(db, home, session, &owner)
+            let held = home.locks.take(Key::Session(session), Mode::Exclusive, Duration::ZERO)?;
+            sessions::acquire(db, &home.actor, session, &owner, held)
         })
         .await
     }
 
-    async fn commit(&self, batch: Batch) -> Result<()> {
+    async fn commit(&self, mut batch: Batch) -> Result<()> {
         let ours = |stage: &Arc<DiskStage>| stage.belongs_to(&self.0.home);
-        let stages = batch.blobs.into_iter().map(|stage| stage.downcast().filter(ours));
+        let stages =
+            std::mem::take(&mut batch.blobs).into_iter().map(|stage| stage.downcast().filter(ours));
         let stages = stages.collect::<Option<Vec<_>>>().ok_or(Error::ForeignStage)?;
-        let append = Append::new(batch.session, batch.epoch, batch.events, batch.summary)?;
+        let append = Append::new(batch)?;
         let sealed: Arc<[Sealed]> = if stages.is_empty() {
             Arc::new([])
         } else {
             self.blocking(|_| stages.into_iter().map(DiskStage::seal).collect()).await?
         };
-        let (written, memory) = (sealed.clone(), batch.memory);
+        let written = sealed.clone();
         self.write(Durability::Flushed, move |db, home| {
-            append.write(db, home)?;
-            crate::memory::writes::apply(db, &home.actor, &memory)?;
+            append.write(db, &home.actor)?;
             written.iter().try_for_each(|stage| stage.write(db))
         })
         .await?;
@@ -166,11 +164,11 @@ impl Store for SqliteStore {
     }
 
     async fn events(&self, session: SessionId) -> Result<Vec<Event>> {
-        self.read(move |db, home| events::own(db, home, session)).await
+        self.read(move |db, home| events::own(db, &home.actor.tenant, session)).await
     }
 
     async fn history(&self, session: SessionId) -> Result<Vec<Event>> {
-        self.read(move |db, home| events::history(db, home, session)).await
+        self.read(move |db, home| events::history(db, &home.actor.tenant, session)).await
     }
 
     async fn session(&self, session: SessionId) -> Result<SessionRow> {
@@ -184,7 +182,7 @@ impl Store for SqliteStore {
 
     async fn resolve(&self, prefix: &str) -> Result<SessionId> {
         let prefix = prefix.to_owned();
-        self.read(move |db, home| sessions::resolve(db, home, &prefix)).await
+        self.read(move |db, home| sessions::resolve(db, &home.actor.tenant, &prefix)).await
     }
 
     async fn remove(&self, session: SessionId, cause: Cause) -> Result<()> {
@@ -211,8 +209,4 @@ impl Store for SqliteStore {
     fn stage(&self) -> Stage {
         Stage::new(DiskStage::new(self.0.clone()))
     }
-}
-
-fn short_hash(hash: &Hash) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|index| hash.0[index]))
 }

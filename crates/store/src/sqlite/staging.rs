@@ -9,11 +9,12 @@ use outboard_core::blob::{BlobError, BlobRead, BlobWrite};
 use rusqlite::Connection;
 
 use super::blobs::{self, Place};
-use super::fault::{Fault, Outcome};
-use super::locks::{Held, Key};
+use super::locks::Held;
 use super::pack::{PackId, PackWriter};
 use super::sys::Mode;
 use super::{Home, PATIENCE, Shared, codec, short_hash};
+use crate::sql::key::Key;
+use crate::sql::{Fault, Outcome};
 use crate::stage::Staging;
 use crate::{Error, lock};
 

@@ -8,8 +8,8 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::oneshot;
 
 use super::database;
-use super::fault::Outcome;
 use crate::Error;
+use crate::sql::Outcome;
 
 /// The most writes in one transaction, which bounds how long other processes wait.
 const MAX_GROUP: usize = 256;

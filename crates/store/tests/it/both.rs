@@ -219,7 +219,7 @@ async fn the_deepest_tool_input_can_be_read_back(store: &dyn Store) {
     let nested = |depth| {
         let input = (0..depth).fold(json!("[\"[[\\"), |inner, _| json!([inner]));
         let call = Call { id: "1".into(), name: "Bash".into(), input };
-        vec![Event { body: Body::Requested { call }, ..event(A, 0) }]
+        vec![Event { body: Body::Requested { call, setting: None }, ..event(A, 0) }]
     };
     let lease = store.acquire(A, "me").await.unwrap();
     assert_fails!(

@@ -120,3 +120,18 @@ proptest! {
         }
     }
 }
+
+#[cfg(feature = "postgres-tests")]
+proptest! {
+    #![proptest_config(seeded(4))]
+
+    #[test]
+    fn memory_and_postgres_agree(calls in calls()) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let store = crate::postgres::connect(&crate::postgres::fresh().1);
+        let memory = runtime.block_on(transcript(&InMemoryStore::default(), &calls));
+        for (memory, postgres) in memory.iter().zip(&runtime.block_on(transcript(&store, &calls))) {
+            prop_assert_eq!(memory, postgres);
+        }
+    }
+}

@@ -7,6 +7,8 @@ mod equivalence;
 mod export;
 mod memory;
 mod opening;
+#[cfg(feature = "postgres-tests")]
+mod postgres;
 mod processes;
 mod support;
 mod tampering;

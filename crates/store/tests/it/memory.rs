@@ -1,9 +1,17 @@
 //! The memory suite that every store passes.
 
-use outboard_core::memory::{Closing, File, Kind, MAX_FILE_BYTES, Refusal, Version};
+use std::collections::HashSet;
+use std::io::BufRead;
+use std::path::Path;
+use std::process::Stdio;
+
+use outboard_core::SessionId;
+use outboard_core::memory::{
+    Closing, File, Kind, MAX_FILE_BYTES, MAX_STORE_BYTES, MAX_STORE_FILES, Refusal, Version,
+};
 use outboard_store::export::{self, Recording};
 use outboard_store::memory::{Changes, Draft, Query, Reading, Seen, Snapshot, Write, Written};
-use outboard_store::{Batch, Error, InMemoryStore, Memory, Store};
+use outboard_store::{Actor, Batch, Error, InMemoryStore, Memory, SqliteStore, Store};
 
 use crate::support::*;
 
@@ -16,6 +24,7 @@ on_every_store! {
     a_revert_keeps_later_changes,
     readers_are_found_from_single_reads_and_whole_stores,
     a_refused_write_harms_no_other,
+    a_long_draft_keeps_the_same_rules,
     concurrent_appends_are_each_there_once,
     an_export_carries_memory_to_another_store,
 }
@@ -46,20 +55,22 @@ pub async fn text(memory: &Memory, path: &str) -> Option<String> {
 }
 
 /// Appends a line to the file as it was before the lock was taken, in step `seq` of the session.
-pub async fn append(store: &dyn Store, lease: &outboard_store::Lease, seq: u64, line: &str) {
+/// Returns how often it had to try again.
+pub async fn append(store: &dyn Store, lease: &outboard_store::Lease, seq: u64, line: &str) -> u32 {
     let memory = store.memory();
     let base = memory.file("team", "notes.md", None).await.unwrap();
     let old = String::from_utf8_lossy(base.as_ref().map_or(&[], Version::content));
     let new =
         write("notes.md", base.as_ref().map(|base| base.number), Some(&format!("{old}{line}\n")));
+    let mut retries = 0;
     loop {
         let mut draft = memory.draft(Some((lease.session, seq)), 5).await.unwrap();
         assert!(stored(draft.write(new.clone()).await.unwrap()).kind.is_visible());
         let step =
             Batch { memory: draft.finish(), ..batch(lease, vec![event(lease.session, seq)]) };
         match store.commit(step).await {
-            Err(Error::MemoryMoved) => {}
-            other => return other.unwrap(),
+            Err(Error::MemoryMoved) => retries += 1,
+            other => return other.map(|()| retries).unwrap(),
         }
     }
 }
@@ -252,6 +263,26 @@ async fn a_refused_write_harms_no_other(store: &dyn Store) {
     assert_eq!(numbers(&memory.files(&["team".into()], "", None).await.unwrap().versions), [4, 2]);
 }
 
+async fn a_long_draft_keeps_the_same_rules(store: &dyn Store) {
+    let memory = store.memory();
+    put(&memory, write("dir/file", None, Some("a\n"))).await;
+    put(&memory, write("gone", None, Some("x"))).await;
+    put(&memory, write("gone", Some(2), None)).await;
+    let mut draft = memory.draft(None, 0).await.unwrap();
+    for index in 0..100 {
+        stored(draft.write(write(&format!("many/{index}"), None, Some("x"))).await.unwrap());
+    }
+    for path in ["dir", "dir/file/below", "many"] {
+        let written = draft.write(write(path, None, Some("x"))).await.unwrap();
+        assert!(matches!(written, Written::Refused(Refusal::InTheWay(_))), "{path}");
+    }
+    stored(draft.write(write("gone/below", None, Some("x"))).await.unwrap());
+    stored(draft.write(write("dir/file", None, Some("b\n"))).await.unwrap());
+    memory.commit(draft.finish()).await.unwrap();
+    assert_eq!(text(&memory, "dir/file").await.unwrap(), "a\nb\n");
+    assert_eq!(memory.stores().await.unwrap()[0].files, 102);
+}
+
 async fn concurrent_appends_are_each_there_once(store: &dyn Store) {
     let session = async |id| {
         let lease = begin(store, id, 1).await;
@@ -285,4 +316,81 @@ async fn an_export_carries_memory_to_another_store(store: &dyn Store) {
         let files = elsewhere.files(&["team".into()], "", Some(clock)).await.unwrap();
         assert_eq!(numbers(&files.versions), expected);
     }
+}
+
+/// One process's share of [`check_crowds`]: ten sessions that append five lines each.
+pub async fn crowd(store: impl Store + Clone + 'static) {
+    let mut sessions = tokio::task::JoinSet::new();
+    for index in 0..10 {
+        let (store, id) = (store.clone(), SessionId(index << 32 | u64::from(std::process::id())));
+        sessions.spawn(async move {
+            let lease = store.acquire(id, "a child").await.unwrap();
+            for seq in 0..5 {
+                let retries = append(&store, &lease, seq, &format!("{id} {seq}")).await;
+                assert_eq!(retries, 0, "the lock did not keep others out");
+            }
+        });
+    }
+    sessions.join_all().await;
+}
+
+/// Runs the calling test again in five processes, while it follows their writes by `changes`.
+pub async fn check_crowds(store: &dyn Store, home: &Path) {
+    let mut command = this_test_again(home, &[]);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let children: Vec<_> = (0..5).map(|_| command.spawn().unwrap()).collect();
+    let ended = std::thread::spawn(|| {
+        children.into_iter().for_each(|child| assert_passes(child.wait_with_output().unwrap()));
+    });
+    let (memory, mut seen) = (store.memory(), 0);
+    while !ended.is_finished() {
+        let changes = memory.changes(&["team".into()], seen, None).await.unwrap();
+        let lines = changes.versions.iter().map(|version| version.content().lines().count() as u64);
+        assert!(lines.eq((changes.clock > seen).then_some(changes.clock)));
+        seen = changes.clock;
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    ended.join().unwrap();
+    let notes = text(&memory, "notes.md").await.unwrap();
+    assert_eq!((notes.lines().count(), notes.lines().collect::<HashSet<_>>().len()), (250, 250));
+}
+
+#[tokio::test]
+async fn fifty_sessions_in_five_processes_lose_no_write_on_sqlite() {
+    if let Some(home) = child_home() {
+        return crowd(open(&home)).await;
+    }
+    let home = tempfile::tempdir().unwrap();
+    check_crowds(&open(home.path()), home.path()).await;
+}
+
+#[tokio::test]
+async fn a_full_store_refuses_growth_but_not_shrinking() {
+    let home = tempfile::tempdir().unwrap();
+    let memory = open(home.path()).memory();
+    put(&memory, write("a", None, Some("12"))).await;
+    let fill =
+        format!("UPDATE memory_stores SET files = {MAX_STORE_FILES}, bytes = {MAX_STORE_BYTES}");
+    sql(home.path()).execute_batch(&fill).unwrap();
+    let refusal = Written::Refused;
+    assert_eq!(put(&memory, write("b", None, Some(""))).await, refusal(Refusal::TooManyFiles));
+    assert_eq!(put(&memory, write("a", Some(1), Some("123"))).await, refusal(Refusal::StoreFull));
+    stored(put(&memory, write("a", Some(1), None)).await);
+    stored(put(&memory, write("b", None, Some("12"))).await);
+}
+
+#[tokio::test]
+async fn tenants_share_no_memory_and_damage_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    let memory = open(home.path()).memory();
+    let actor = Actor { tenant: "other".into(), ..Actor::local() };
+    let other = SqliteStore::open(home.path(), actor).unwrap().memory();
+    put(&memory, write("a", None, Some("ours"))).await;
+    assert_eq!((text(&other, "a").await, other.version(1).await.unwrap()), (None, None));
+    assert_eq!(stored(put(&other, write("a", None, Some("theirs"))).await).number, 1);
+
+    let damage = "UPDATE memory_contents SET data = x'00' WHERE tenant = 'local'";
+    sql(home.path()).execute_batch(damage).unwrap();
+    assert_fails!(memory.version(1).await, Error::DamagedMemory { number: 1, .. });
+    assert_eq!(text(&other, "a").await.unwrap(), "theirs");
 }

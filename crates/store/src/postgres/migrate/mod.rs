@@ -1,0 +1,153 @@
+//! Copying a SQLite home into a database that may hold other people's work, and earlier copies.
+
+mod log;
+mod memory;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use outboard_core::blob::{BlobRead, BlobWrite};
+use outboard_core::{Hash, SessionId};
+use serde::{Deserialize, Serialize};
+
+use self::log::Family;
+use super::server::Turn;
+use super::staging::{Spool, Upload};
+use super::{PostgresStore, blobs};
+use crate::audit::{AuditLog, Tip};
+use crate::sql::Engine;
+use crate::sql::marks::Marks;
+use crate::{Error, Reach, Result, SqliteStore, Store};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Migrated {
+    /// Sessions that were copied, or brought up to date.
+    pub sessions: u64,
+    /// Sessions that were there already.
+    pub unchanged: u64,
+    pub skipped: Vec<Skipped>,
+    pub blobs: u64,
+    pub memory_versions: u64,
+    /// Stores and paths where the database has another file. Ours is an open conflict there.
+    pub conflicts: Vec<(String, String)>,
+    /// Some memory versions got other numbers than the copied sessions know them by.
+    pub renumbered: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub session: SessionId,
+    pub reason: String,
+}
+
+impl PostgresStore {
+    /// Copies what this store lacks of `source`, and reads it back. It writes nothing to `source`,
+    /// and may be interrupted and repeated. Sessions and memory versions become this store's
+    /// principal's, and `rename` gives each memory store's name here.
+    pub async fn import(
+        &self,
+        source: &SqliteStore,
+        reach: Reach,
+        rename: impl Fn(&str) -> String,
+    ) -> Result<Migrated> {
+        let mut migrated = Migrated::default();
+        // The stage keeps anyone's `collect` from deleting the blobs before their events arrive.
+        let stage = Arc::new(self.spool());
+        let reached = self.import_blobs(source, reach, stage.clone(), &mut migrated).await?;
+        let ledger = log::tombstones(source).await?;
+        for members in families(&AuditLog::tips(source).await?) {
+            let family = Family::read(source, members.clone(), &ledger).await?;
+            let copied = match family.is_settled(&reached) {
+                true => self.import_family(family, stage.clone()).await,
+                false => Ok(Err("it, or a session related to it, is running".to_owned())),
+            };
+            match copied? {
+                Ok((sessions, unchanged)) => {
+                    migrated.sessions += sessions;
+                    migrated.unchanged += unchanged;
+                }
+                Err(reason) => {
+                    let skip = |session| Skipped { session, reason: reason.clone() };
+                    migrated.skipped.extend(members.into_iter().map(skip));
+                }
+            }
+        }
+        memory::import(self, &source.memory(), rename, &mut migrated).await?;
+        Ok(migrated)
+    }
+
+    async fn import_blobs(
+        &self,
+        source: &SqliteStore,
+        reach: Reach,
+        stage: Arc<Spool>,
+        migrated: &mut Migrated,
+    ) -> Result<HashSet<Hash>> {
+        let (from, walked) = (source.blobs(), source.blobs());
+        let reached = source.snapshot(move |db, scope| {
+            let mut marks = Marks::default();
+            marks.update(db, &scope.actor().tenant, &*walked, reach).map(|()| marks.blobs)
+        });
+        let reached = reached.await.map_err(|error| match error {
+            Error::Unwalkable { session, cause } => Error::Storage(format!(
+                "nothing was copied, because a checkpoint of session {session} cannot be read \
+                 ({cause}); `outboard rm` that session and its forks, with OUTBOARD_DATABASE_URL \
+                 unset, then try again"
+            )),
+            other => other,
+        })?;
+        let mut hashes: Vec<Hash> = reached.iter().copied().collect();
+        migrated.blobs = self
+            .blocking(move |server| {
+                // Its first use pins it, which must come before we rely on what is there.
+                stage.contains(&Hash([0; 32]))?;
+                let there =
+                    server.snapshot(|db| blobs::present(db, &server.actor.tenant, &hashes))?;
+                hashes.retain(|hash| !there.contains(hash));
+                for hash in &hashes {
+                    stage.put(&from.get(hash)?)?;
+                }
+                let upload = Upload::of(vec![stage.clone()]);
+                server.write(Turn::Shared, |db| upload.write(db, server))?;
+                upload.settle();
+                hashes.iter().try_for_each(|hash| stage.get(hash).map(drop))?;
+                Ok(hashes.len() as u64)
+            })
+            .await?;
+        Ok(reached)
+    }
+
+    /// How many live sessions were copied and how many were there, or why none was touched.
+    async fn import_family(
+        &self,
+        family: Family,
+        stage: Arc<Spool>,
+    ) -> Result<Result<(u64, u64), String>> {
+        let copy = self.blocking(move |server| {
+            let pin = Upload::of(vec![stage]);
+            server.write(Turn::Alone, |db| {
+                pin.write(db, server)?;
+                family.write(&**db, server)
+            })
+        });
+        match copy.await {
+            Err(error @ (Error::DamagedEvent { .. } | Error::Owned { .. })) => {
+                Ok(Err(error.to_string()))
+            }
+            copied => copied,
+        }
+    }
+}
+
+/// The sessions that are linked as forks or sub-agents, which are copied together or not at all.
+fn families(tips: &[Tip]) -> Vec<Vec<SessionId>> {
+    let link = |tip: &Tip| Some((tip.session, tip.forked_from.or(tip.parent)?));
+    let links: BTreeMap<SessionId, SessionId> = tips.iter().filter_map(link).collect();
+    let mut families: BTreeMap<SessionId, Vec<SessionId>> = BTreeMap::new();
+    for tip in tips {
+        let ancestors = std::iter::successors(Some(tip.session), |id| links.get(id).copied());
+        let eldest = ancestors.take(links.len() + 1).last().unwrap_or(tip.session);
+        families.entry(eldest).or_default().push(tip.session);
+    }
+    families.into_values().collect()
+}

@@ -1,0 +1,262 @@
+//! The store that a team shares: one PostgreSQL database, used from any number of machines.
+
+mod address;
+mod blobs;
+mod collect;
+mod connection;
+mod dialect;
+mod fault;
+mod migrate;
+mod pool;
+mod schema;
+mod server;
+mod staging;
+
+use std::any::Any;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use outboard_core::SessionId;
+use outboard_core::blob::BlobRead;
+use outboard_core::event::Event;
+
+use self::address::Address;
+pub use self::migrate::{Migrated, Skipped};
+use self::pool::{Mode, Pool, Which};
+use self::server::{Server, Turn};
+use self::staging::{Spool, Upload};
+use crate::audit::{AuditLog, Cause};
+use crate::memory::{self, Backend, Changes, Erased, LOCK_PATIENCE, Work};
+use crate::sql::events::{self, Append};
+use crate::sql::key::Key;
+use crate::sql::{Engine, Fault, Job, Outcome, sessions};
+use crate::{Actor, Batch, Collected, Error, Filter, Lease, Reach, Result, SessionRow, Stage};
+use crate::{COLLECT_PATIENCE, Memory, Store};
+
+/// How long the server may take to notice that a session's owner was killed, or to hear that it
+/// has let go.
+const DEATH_NOTICE: Duration = Duration::from_millis(300);
+
+/// After a restart, new drafts leave this long for whoever had the memory lock to take it again.
+const MEMORY_GRACE: Duration = Duration::from_millis(600);
+
+/// Clones are handles on one store. It has a runtime of its own, so any thread may call it.
+#[derive(Clone)]
+pub struct PostgresStore {
+    server: Arc<Server>,
+    scratch: PathBuf,
+    /// Lines up this process's drafts, so that one at a time waits for the memory lock.
+    memory_turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl PostgresStore {
+    /// Connects, and creates the tables if there are none. Blocks. Large snapshots wait for their
+    /// commit in nameless files in `scratch`, which must exist.
+    pub fn open(url: &str, scratch: &Path, actor: Actor) -> Result<PostgresStore> {
+        let address = Address::parse(url)?;
+        let shown = address.shown.clone();
+        let pool = Pool::new(address).map_err(|fault| fault::explain(fault, &shown))?;
+        let server = Arc::new(Server { actor, pool });
+        server.explain(server.prepare())?;
+        Ok(PostgresStore { server, scratch: scratch.to_owned(), memory_turn: Arc::default() })
+    }
+
+    /// The server and the database, without the password.
+    pub fn place(&self) -> &str {
+        &self.server.pool.address.shown
+    }
+
+    /// As [`Store::collect`], with a choice of how long to wait before [`Error::Busy`].
+    pub async fn collect_within(&self, reach: Reach, patience: Duration) -> Result<Collected> {
+        self.blocking(move |server| collect::run(server, reach, patience)).await
+    }
+
+    /// On the store's own threads, so that a call which waits out an outage keeps nothing from
+    /// exiting.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Server) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let (server, runtime) = (self.server.clone(), self.server.pool.runtime());
+        let task = runtime.spawn_blocking(move || server.explain(work(&server)));
+        task.await.map_err(|error| Error::Storage(format!("the store was interrupted: {error}")))?
+    }
+
+    fn spool(&self) -> Spool {
+        Spool::new(self.server.clone(), self.scratch.clone())
+    }
+}
+
+/// Positive, and as good as unique.
+fn random() -> i64 {
+    (RandomState::new().hash_one(Instant::now()) >> 1) as i64
+}
+
+/// Repeats `attempt` while a session's owner may be one that has just gone.
+fn despite_dead_owners<T>(
+    server: &Server,
+    session: SessionId,
+    mut attempt: impl FnMut() -> Outcome<T>,
+) -> Outcome<T> {
+    if server.pool.holds(server.key(Key::Session(session))) {
+        return attempt();
+    }
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(Fault::Store(Error::Owned { .. })) if began.elapsed() < DEATH_NOTICE => {
+                std::thread::sleep(DEATH_NOTICE / 10);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn acquire(&self, session: SessionId, owner: &str) -> Result<Lease> {
+        let owner = owner.to_owned();
+        self.blocking(move |server| {
+            let key = server.key(Key::Session(session));
+            despite_dead_owners(server, session, || {
+                server.write(Turn::Locking, |db| {
+                    let held = db.take(key, Mode::Exclusive, Duration::ZERO)?;
+                    sessions::acquire(&**db, &server.actor, session, &owner, held)
+                })
+            })
+        })
+        .await
+    }
+
+    async fn commit(&self, mut batch: Batch) -> Result<()> {
+        let ours = |stage: &Arc<Spool>| stage.belongs_to(&self.server);
+        let stages = std::mem::take(&mut batch.blobs).into_iter();
+        let stages = stages.map(|stage| stage.downcast().filter(ours));
+        let stages = stages.collect::<Option<Vec<_>>>().ok_or(Error::ForeignStage)?;
+        let append = Append::new(batch)?;
+        self.blocking(move |server| {
+            let upload = Upload::of(stages);
+            server.write(Turn::Shared, |db| {
+                upload.write(db, server)?;
+                append.write(&**db, &server.actor)
+            })?;
+            upload.settle();
+            Ok(())
+        })
+        .await
+    }
+
+    async fn events(&self, session: SessionId) -> Result<Vec<Event>> {
+        self.snapshot(move |db, scope| events::own(db, &scope.actor().tenant, session)).await
+    }
+
+    async fn history(&self, session: SessionId) -> Result<Vec<Event>> {
+        self.snapshot(move |db, scope| events::history(db, &scope.actor().tenant, session)).await
+    }
+
+    async fn session(&self, session: SessionId) -> Result<SessionRow> {
+        self.snapshot(move |db, scope| sessions::get(db, scope, session)).await
+    }
+
+    async fn sessions(&self, filter: &Filter) -> Result<Vec<SessionRow>> {
+        let filter = filter.clone();
+        self.snapshot(move |db, scope| sessions::list(db, scope, &filter)).await
+    }
+
+    async fn resolve(&self, prefix: &str) -> Result<SessionId> {
+        let prefix = prefix.to_owned();
+        self.snapshot(move |db, scope| sessions::resolve(db, &scope.actor().tenant, &prefix)).await
+    }
+
+    async fn remove(&self, session: SessionId, cause: Cause) -> Result<()> {
+        self.blocking(move |server| {
+            despite_dead_owners(server, session, || {
+                server.write(Turn::Alone, |db| sessions::remove(&**db, server, session, &cause))
+            })
+        })
+        .await
+    }
+
+    async fn collect(&self, reach: Reach) -> Result<Collected> {
+        self.collect_within(reach, COLLECT_PATIENCE).await
+    }
+
+    fn audit(&self) -> &dyn AuditLog {
+        self
+    }
+
+    fn memory(&self) -> Memory {
+        Memory::new(Arc::new(self.clone()))
+    }
+
+    fn blobs(&self) -> Arc<dyn BlobRead> {
+        Arc::new(blobs::Reader::new(self.server.clone()))
+    }
+
+    fn stage(&self) -> Stage {
+        Stage::new(self.spool())
+    }
+}
+
+#[async_trait]
+impl Engine for PostgresStore {
+    fn actor(&self) -> &Actor {
+        &self.server.actor
+    }
+
+    async fn snapshot<T: Send + 'static>(&self, job: impl Job<T>) -> Result<T> {
+        self.blocking(move |server| server.snapshot(|db| job(db, server))).await
+    }
+
+    async fn write_alone<T: Send + 'static>(&self, job: impl Job<T>) -> Result<T> {
+        self.blocking(move |server| server.write(Turn::Alone, |db| job(&**db, server))).await
+    }
+
+    /// Not `VACUUM FULL`, which would stop the whole team for as long as it takes, and still leave
+    /// the old rows in the server's write-ahead log.
+    async fn wipe(&self) -> Result<()> {
+        let vacuum =
+            |server: &Server| server.with(Which::Any, |db| db.script("VACUUM events, sessions"));
+        self.blocking(vacuum).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Backend for PostgresStore {
+    fn actor(&self) -> &Actor {
+        &self.server.actor
+    }
+
+    async fn read(&self, work: Work<Erased>) -> Result<Erased> {
+        self.blocking(move |server| server.with(Which::Any, |db| work(&**db, &server.actor))).await
+    }
+
+    async fn clock(&self) -> Result<u64> {
+        self.blocking(|server| {
+            server.with(Which::Any, |db| memory::writes::clock(&**db, &server.actor.tenant))
+        })
+        .await
+    }
+
+    async fn commit(&self, changes: Arc<Changes>) -> Result<()> {
+        self.blocking(move |server| {
+            server.write(Turn::Shared, |db| memory::writes::apply(&**db, &server.actor, &changes))
+        })
+        .await
+    }
+
+    async fn lock(&self) -> Result<Arc<dyn Any + Send + Sync>> {
+        let turn = self.memory_turn.clone().lock_owned().await;
+        self.blocking(move |server| {
+            let held = server.with(Which::Main, |db| {
+                std::thread::sleep(MEMORY_GRACE.saturating_sub(server.pool.since_reconnection()));
+                db.take(server.key(Key::Memory), Mode::Exclusive, LOCK_PATIENCE)
+            })?;
+            Ok(Arc::new((held, turn)) as Arc<dyn Any + Send + Sync>)
+        })
+        .await
+    }
+}

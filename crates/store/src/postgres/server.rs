@@ -1,0 +1,147 @@
+//! Reads and transactions that outlast a restart of the server.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use outboard_core::SessionId;
+
+use super::pool::{Borrowed, KEY, Pool, TAKEN_LOCKS, Which};
+use super::{fault, random, schema};
+use crate::sql::key::Key;
+use crate::sql::{Db, Fault, Outcome, Scope, params};
+use crate::{Actor, Result};
+
+/// How long a call waits for the server to come back before it fails.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits between attempts double from the first to the second.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(200));
+
+/// What a write transaction needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Turn {
+    /// Runs beside others.
+    Shared,
+    /// Runs beside others, on the connection that holds the locks.
+    Locking,
+    /// Waits for the tenant's other writes, and keeps them waiting.
+    Alone,
+}
+
+pub(crate) struct Server {
+    pub actor: Actor,
+    pub(super) pool: Arc<Pool>,
+}
+
+impl Server {
+    pub(super) fn key(&self, key: Key) -> i64 {
+        key.number(&self.actor.tenant)
+    }
+
+    pub fn explain<T>(&self, outcome: Outcome<T>) -> Result<T> {
+        outcome.map_err(|fault| fault::explain(fault, &self.pool.address.shown))
+    }
+
+    /// A server that cannot be reached at the start is reported at once.
+    pub(super) fn prepare(&self) -> Outcome<()> {
+        retry(fault::is_not_ready, || {
+            schema::prepare(&*self.pool.get(Which::Main)?, &self.pool.address.shown)
+        })
+    }
+
+    /// Runs `work` until the connection lasts through it, so it must be safe to repeat.
+    pub(super) fn with<T>(
+        &self,
+        which: Which,
+        mut work: impl FnMut(&Borrowed) -> Outcome<T>,
+    ) -> Outcome<T> {
+        retry(fault::may_pass, || work(&self.pool.get(which)?))
+    }
+
+    pub fn snapshot<T>(&self, work: impl Fn(&dyn Db) -> Outcome<T>) -> Outcome<T> {
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+        self.with(Which::Any, |db| db.within(begin, "COMMIT", || work(&**db)))
+    }
+
+    /// Commits `work` exactly once. Each attempt writes a receipt, and if the answer to its COMMIT
+    /// is lost, the receipt says what became of it.
+    pub(super) fn write<T>(
+        &self,
+        turn: Turn,
+        mut work: impl FnMut(&Borrowed) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let which = if turn == Turn::Locking { Which::Main } else { Which::Any };
+        let (schema_key, log_key) = (self.key(Key::Creation), self.key(Key::Log));
+        let sharing = if turn == Turn::Alone { "" } else { "_shared" };
+        let mut unsettled: Option<(i64, T)> = None;
+        self.with(which, |db| {
+            if let Some((receipt, _)) = &unsettled {
+                // The insert waits for that transaction if it still runs. It is rolled back, or a
+                // second look, after another lost answer, would take it for the receipt.
+                let sql = "INSERT INTO receipts (id) VALUES (?1) ON CONFLICT DO NOTHING";
+                let was_committed =
+                    db.within("BEGIN", "ROLLBACK", || db.execute(sql, &params![*receipt]))? == 0;
+                if let Some((_, output)) = unsettled.take().filter(|_| was_committed) {
+                    return Ok(output);
+                }
+            }
+            let (receipt, last) = (random(), db.last_receipt());
+            let begin = format!(
+                "BEGIN;
+                 SELECT pg_advisory_xact_lock_shared({schema_key}),
+                        pg_advisory_xact_lock{sharing}({log_key});
+                 DELETE FROM receipts WHERE id = {last};
+                 INSERT INTO receipts (id) VALUES ({receipt});
+                 {}",
+                schema::READ_VERSION
+            );
+            let output = db.begin(&begin, |version| {
+                // A newer release may have migrated it since this process opened it.
+                schema::check(version, &self.pool.address.shown)?;
+                work(db)
+            })?;
+            if let Err(fault) = db.script("COMMIT") {
+                unsettled = Some((receipt, output));
+                return Err(fault);
+            }
+            db.receipt.store(receipt, Ordering::Relaxed);
+            Ok(output)
+        })
+    }
+}
+
+impl Scope for Server {
+    fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    fn owned(&self, db: &dyn Db, sessions: &[SessionId]) -> Outcome<BTreeSet<SessionId>> {
+        let rows = db.query(&format!("SELECT {KEY} {TAKEN_LOCKS}"), &[])?;
+        let taken = rows.iter().map(|row| row.get(0)).collect::<Outcome<HashSet<i64>>>()?;
+        let is_owned = |id: &SessionId| taken.contains(&self.key(Key::Session(*id)));
+        Ok(sessions.iter().copied().filter(is_owned).collect())
+    }
+
+    fn drop_bodies(&self) -> &'static str {
+        "UPDATE events SET body = NULL"
+    }
+}
+
+fn retry<T>(may_pass: fn(&Fault) -> bool, mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
+    let (mut failing_since, mut pause) = (None, BACKOFF.0);
+    loop {
+        match attempt() {
+            Err(fault)
+                if may_pass(&fault)
+                    && failing_since.get_or_insert_with(Instant::now).elapsed()
+                        < OUTAGE_PATIENCE =>
+            {
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(BACKOFF.1);
+            }
+            outcome => return outcome,
+        }
+    }
+}
