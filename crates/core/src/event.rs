@@ -12,7 +12,7 @@ use crate::approval::{Approval, ApprovalId};
 use crate::budget::{Budget, Spent};
 use crate::conversation::{Call, CallResult, Reply, ToolSpec, Usage};
 pub use crate::denial::{Denial, DenialCode};
-use crate::memory::Mounts;
+use crate::memory::{Mounts, Trace};
 use crate::{EventId, Hash, SessionId};
 
 /// Stored beside each event's body. Raise it when an older release would misread a body.
@@ -63,9 +63,12 @@ pub enum Body {
         text: String,
     },
     Turn(Reply),
-    /// A call that no model asked for: `exec`, or the `--check` command.
+    /// A call that no model asked for: `exec`, the `--check` command, or a typed `/skill`.
     Requested {
         call: Call,
+        /// In a replay: how the recorded call was run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        setting: Option<Setting>,
     },
     /// The gate let a call through. This is durable before the call has any effect.
     Started {
@@ -114,9 +117,15 @@ pub enum Body {
         connection: u64,
     },
     Sandbox(SandboxChange),
+    /// What was read and written in shared memory. A step's comes just before its `Finished`.
+    Memory(Trace),
     /// Outboard put a file of its own into the sandbox.
     Saved {
         file: String,
+    },
+    /// A loaded skill's files have changed, so it loses what it was granted.
+    SkillChanged {
+        name: String,
     },
     /// The conversation so far was replaced by a summary.
     Compacted {
@@ -195,6 +204,14 @@ pub struct Terms {
     /// The paths that lead to shared memory.
     #[serde(skip_serializing_if = "Mounts::is_empty")]
     pub mounts: Mounts,
+}
+
+/// What, beside its input, decides how a call runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    pub cwd: String,
+    /// It is the `--check` command, which no model chose.
+    pub is_check: bool,
 }
 
 /// For how long a person allowed a host that is not listed.

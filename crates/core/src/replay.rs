@@ -38,6 +38,7 @@ fn happens_meanwhile(body: &Body) -> bool {
             | Body::Disconnected { .. }
             | Body::ConnectionRefused { .. }
             | Body::Notice { .. }
+            | Body::Memory(_)
             | Body::Saved { .. }
             | Body::Withheld { .. }
     )
@@ -64,7 +65,10 @@ fn compare(state: &State, under_way: &Next, event: &Event) -> Result<(), Mismatc
         Body::LossNotice { .. } => {
             expect("the model was told of a lost sandbox", &|now| matches!(now, Next::Tell(_)))
         }
-        Body::Requested { call } if state.origin().kind == SessionKind::Agent => {
+        // A typed skill comes from a person.
+        Body::Requested { call, .. }
+            if state.origin().kind == SessionKind::Agent && call.name != crate::tool::SKILL =>
+        {
             expect("the check ran", &|now| matches!(now, Next::Check(due) if due.id == call.id))
         }
         Body::Started { call, profile, .. } => {
@@ -85,6 +89,12 @@ fn compare(state: &State, under_way: &Next, event: &Event) -> Result<(), Mismatc
                 None if open.attempts > 0 => Ok(()),
                 None => Err((format!("call {call} has a result"), "it never started".to_owned())),
             }
+        }
+        // The sub-agent's loop stopped its parent, and is judged by its own log.
+        Body::Stopped(Outcome::BudgetSpent { .. })
+            if state.open_calls().any(|open| open.child.is_some() && open.is_running()) =>
+        {
+            Ok(())
         }
         Body::Stopped(outcome @ (Outcome::Done | Outcome::BudgetSpent { .. })) => {
             let kind = std::mem::discriminant(outcome);

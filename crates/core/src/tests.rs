@@ -157,7 +157,7 @@ fn a_failing_check_goes_back_to_the_model_five_times_at_most() {
         assert_eq!(next(&log.state), Next::Ask);
         log.turn([]);
         let Next::Check(call) = next(&log.state) else { panic!() };
-        log.add(Body::Requested { call: call.clone() });
+        log.add(Body::Requested { call: call.clone(), setting: None });
         log.run(&call.id, CallResult { exit_code: Some(exit_code), ..CallResult::ok("3 failed") });
     };
     (0..5).for_each(|_| check(&mut log, 1));

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use outboard_core::event::Body;
+use outboard_core::event::{Body, Setting};
 use outboard_core::gate::{Decision, decide, guarded_paths};
 use outboard_core::tool::Tool;
 use outboard_core::{OpenCall, SessionId};
@@ -59,11 +59,11 @@ pub async fn admit(journal: &mut Journal, calls: Vec<OpenCall>) -> Result<Vec<Pe
                 let is_agent = matches!(tool, Tool::Agent(_));
                 let child =
                     is_agent.then(|| open.child.unwrap_or_else(|| journal.clock().new_id()));
-                let is_check = state.is_check(&open);
+                let Setting { cwd, is_check } = state.setting(&open);
                 admitted.push(Call {
                     id: id.clone(),
                     tool,
-                    cwd: if is_check { state.origin().start_dir() } else { state.cwd().to_owned() },
+                    cwd,
                     profile: profile.clone(),
                     guarded: guarded_paths(state, &open),
                     time_left: state.remaining_budget().time_ms.map(Duration::from_millis),

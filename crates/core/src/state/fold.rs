@@ -15,7 +15,8 @@ const TITLE_CHARS: usize = 120;
 
 impl State {
     pub fn apply(&mut self, event: &Event) {
-        self.head = Some(event.id);
+        let before = self.head.replace(event.id).map(|head| head.session);
+        self.forked_from.extend(before.filter(|session| *session != event.id.session));
         self.count_time(event);
         self.tree = event.tree.or(self.tree);
 
@@ -23,10 +24,14 @@ impl State {
             Body::Created(origin) => {
                 self.cwd = origin.start_dir();
                 self.title = origin.label.clone().unwrap_or_default();
+                self.skills.snapshot = event.tree.filter(|_| origin.parent.is_none());
                 self.origin = origin.clone();
             }
             Body::Forked { from, .. } => {
-                self.forked_from.push(*from);
+                if self.forked_from.last() != Some(from) {
+                    self.forked_from.push(*from);
+                }
+                Arc::make_mut(&mut self.sight).held = true;
                 self.branch();
             }
             Body::Rewound { .. } => self.branch(),
@@ -39,8 +44,18 @@ impl State {
                 self.untold_loss = None;
                 self.say(reminder(text));
             }
+            Body::Memory(trace) => {
+                Arc::make_mut(&mut self.sight).apply(trace);
+                trace.told.iter().for_each(|text| self.say(reminder(text)));
+            }
             Body::Turn(reply) => self.take_turn(reply),
-            Body::Requested { call } => self.request(call),
+            Body::Requested { call, setting } => {
+                if let Some(setting) = setting {
+                    self.cwd.clone_from(&setting.cwd);
+                    self.replays_check = setting.is_check;
+                }
+                self.request(call);
+            }
             Body::Started { call, child, profile } => {
                 self.start(call, *child, profile.as_deref(), event.at)
             }
@@ -76,7 +91,9 @@ impl State {
             Body::Disconnected { connection } => {
                 self.connections.remove(connection);
             }
-            Body::Sandbox(SandboxChange::Started { .. }) => self.has_sandbox = true,
+            Body::Sandbox(SandboxChange::Started { .. }) => {
+                (self.has_sandbox, self.just_released) = (true, false);
+            }
             Body::Sandbox(SandboxChange::Released) => self.lose_sandbox(Loss::Released),
             Body::Sandbox(SandboxChange::Orphaned) => self.lose_sandbox(Loss::Orphaned),
             Body::Sandbox(SandboxChange::Died { cause }) => {
@@ -86,6 +103,7 @@ impl State {
                 self.spent.add_request(*usage, self.terms.price);
                 self.compact(summary, history_file);
             }
+            Body::SkillChanged { name } => self.skills.revoke(name),
             Body::Withheld { calls, .. } => self.transcript.withhold(calls),
             Body::Redacted { .. } => self.transcript.strip_thinking(),
             Body::Stopped(outcome) => {
@@ -120,7 +138,7 @@ impl State {
     }
 
     fn start(&mut self, id: &str, child: Option<SessionId>, profile: Option<&str>, at: i64) {
-        (self.outcome, self.just_branched) = (None, false);
+        (self.outcome, self.just_branched, self.just_released) = (None, false, false);
         let Some(name) = self.calls.get_mut(id).map(|open| open.call.name.clone()) else { return };
         let profile_volumes = profile.and_then(|profile| self.terms.profile_volumes.get(profile));
         let volumes = profile_volumes.unwrap_or(&self.terms.writable_volumes);
@@ -147,7 +165,9 @@ impl State {
     }
 
     fn compact(&mut self, summary: &str, history_file: &str) {
+        self.compactions_since_turn += 1;
         self.open_context();
+        Arc::make_mut(&mut self.sight).indexes.clear();
         let mut text = format!(
             "The conversation so far was replaced by the summary below. Its full text is in \
              {history_file}, which you can search with Grep. Go on from where it ends.\n\n{summary}"
@@ -155,11 +175,15 @@ impl State {
         if !self.checklist.is_empty() {
             text.push_str(&format!("\n\nYour task list:\n{}", self.checklist));
         }
+        // An eighth of the window, at three bytes a token.
+        let room = usize::try_from(self.context.window / 8 * 3).unwrap_or(usize::MAX);
+        text.extend(self.skills.after_compaction(room).map(|skills| format!("\n\n{skills}")));
         text.push_str("\n\nThe user's latest message follows, for reference.");
         self.transcript.add_text(reminder(&text));
         // A quarter of the window, at three bytes a token.
         let room = usize::try_from(self.context.window / 4 * 3).unwrap_or(usize::MAX);
         self.transcript.add_text(abridge(&self.last_message, room).into_owned());
+        self.compacted_for = Some(self.context.window);
     }
 
     fn say(&mut self, text: String) {
@@ -184,14 +208,16 @@ impl State {
         if self.title.is_empty() {
             self.title = headline(text, TITLE_CHARS);
         }
+        self.skills.end_turn();
         text.clone_into(&mut self.last_message);
+        self.compacted_for = None;
         self.say(text.to_owned());
         (self.awaits_model, self.outcome) = (true, None);
         self.start_afresh();
     }
 
     fn take_turn(&mut self, reply: &Reply) {
-        self.turns += 1;
+        (self.turns, self.compactions_since_turn) = (self.turns + 1, 0);
         self.spent.turns = self.spent.turns.saturating_add(1);
         self.spent.add_request(reply.usage, self.terms.price);
         (self.outcome, self.just_branched) = (None, false);
@@ -229,6 +255,14 @@ impl State {
         let Some(open) = self.calls.finish(id, result) else { return };
         if open.caller == Caller::Outboard {
             self.requested_result = Some(result.clone());
+        }
+        if let Some(skill) = &result.skill {
+            self.skills.load(skill, &result.text());
+        }
+        if crate::skill::was_typed(&open) {
+            let how = if result.is_error { "was not loaded" } else { "is loaded; follow it" };
+            self.held_texts.push(reminder(&format!("The skill that the user named {how}.")));
+            self.held_texts.push(result.text());
         }
         if self.is_check(&open) {
             self.judge_check(result);
@@ -274,13 +308,14 @@ impl State {
     fn branch(&mut self) {
         self.just_branched = true;
         self.calls.forget_consent();
+        self.skills.end_turn();
         if self.has_sandbox {
             self.lose_sandbox(Loss::Branched);
         }
     }
 
     fn lose_sandbox(&mut self, loss: Loss) {
-        self.has_sandbox = false;
+        (self.has_sandbox, self.just_released) = (false, loss == Loss::Released);
         self.connections.clear();
         self.calls.cut_short(matches!(loss, Loss::Died { .. }));
         // A release loses least, so it never hides another loss.

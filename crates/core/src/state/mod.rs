@@ -20,8 +20,10 @@ use transcript::Transcript;
 use crate::approval::Approval;
 use crate::budget::{Budget, Spent};
 use crate::conversation::{Call, CallResult, Message};
-use crate::event::{Context, Event, Origin, Outcome, SessionKind, Summary, Terms};
+use crate::event::{Context, Event, Origin, Outcome, SessionKind, Setting, Summary, Terms};
+use crate::memory::Sight;
 use crate::next::MAX_PARALLEL_READS;
+use crate::skill::Skills;
 use crate::{EventId, Hash, SessionId, tool};
 
 /// The task fails when `--check` has failed this often since the last message.
@@ -58,8 +60,14 @@ pub struct State {
     /// Kept through a compaction, word for word.
     last_message: String,
     checklist: String,
+    skills: Skills,
     last_answer: String,
     requested_result: Option<CallResult>,
+    /// The requested call was the check in the recording that is being replayed.
+    replays_check: bool,
+    compactions_since_turn: u32,
+    /// The window that the latest message has already been cut down to.
+    compacted_for: Option<u64>,
 
     refused: bool,
     truncations: u32,
@@ -71,9 +79,12 @@ pub struct State {
     tree: Option<Hash>,
     cwd: String,
     has_sandbox: bool,
+    just_released: bool,
     untold_loss: Option<Loss>,
     connections: BTreeMap<u64, String>,
     granted_hosts: BTreeSet<String>,
+    // Shared, so that a look at memory costs no copy.
+    sight: Arc<Sight>,
 }
 
 impl State {
@@ -153,13 +164,25 @@ impl State {
     }
 
     pub fn is_check(&self, open: &OpenCall) -> bool {
-        open.caller == Caller::Outboard && self.origin.kind == SessionKind::Agent
+        open.caller == Caller::Outboard
+            && self.origin.kind == SessionKind::Agent
+            && open.call.name == tool::BASH
+    }
+
+    pub fn skills(&self) -> &Skills {
+        &self.skills
+    }
+
+    /// Where and how the call runs, if it runs now.
+    pub fn setting(&self, open: &OpenCall) -> Setting {
+        let is_check = self.is_check(open) || self.replays_check;
+        Setting { cwd: if is_check { self.origin.start_dir() } else { self.cwd.clone() }, is_check }
     }
 
     /// Compiles permissions for this session's paths.
     pub fn compile(&self, permissions: &Permissions) -> Rules {
         let (project, home) = (self.origin.root.clone(), self.terms.home.clone());
-        Rules::new(permissions, Places { project, home })
+        Rules::new(permissions, Places { project, home, twins: self.terms.mounts.twins() })
     }
 
     pub fn rules(&self) -> &Rules {
@@ -185,6 +208,11 @@ impl State {
         self.tree
     }
 
+    /// What it has seen of shared memory.
+    pub fn sight(&self) -> &Arc<Sight> {
+        &self.sight
+    }
+
     pub fn cwd(&self) -> &str {
         &self.cwd
     }
@@ -194,9 +222,22 @@ impl State {
         self.has_sandbox
     }
 
-    /// Whether a summary could make the context shorter.
+    /// Whether a sandbox was released, and no call has started since. A sub-agent that stopped
+    /// before that has lost nothing, though its own log shows no release.
+    pub fn just_released(&self) -> bool {
+        self.just_released
+    }
+
+    /// Whether a compaction could make the context shorter. Before the model's first turn in it,
+    /// that takes a message long enough to be cut.
     pub fn can_compact(&self) -> bool {
+        let window = self.context.window;
         self.transcript.has_turns()
+            || self.transcript.bytes() as u64 > window && self.compacted_for != Some(window)
+    }
+
+    pub fn compactions_since_turn(&self) -> u32 {
+        self.compactions_since_turn
     }
 
     pub fn summary(&self) -> Summary {
@@ -233,7 +274,7 @@ impl State {
     }
 
     pub(crate) fn context_is_full(&self) -> bool {
-        self.can_compact() && self.transcript.is_full(self.context.window)
+        self.transcript.has_turns() && self.transcript.is_full(self.context.window)
     }
 
     /// Why going on without a person is pointless.

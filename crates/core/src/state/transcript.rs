@@ -44,6 +44,10 @@ impl Transcript {
         &self.messages
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn has_turns(&self) -> bool {
         self.messages.len() > 1
     }

@@ -3,19 +3,24 @@
 pub mod support;
 
 mod approval_commands;
+mod audit_command;
 mod bash_tool;
 mod branches;
-mod audit_command;
 mod caches;
 mod change_commands;
 mod crashes;
-mod projects;
-mod providers;
 mod exec_command;
+mod family;
 mod grants;
 mod limits;
+mod memory_commands;
 mod other_commands;
 mod policy_command;
+#[cfg(feature = "postgres-tests")]
+mod postgres;
+mod projects;
+mod providers;
 mod replay_command;
 mod run_command;
+mod skills;
 mod terminal;

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Driver, Flow, GO_ON};
 use crate::service::Update;
-use crate::{Error, Result};
+use crate::{Error, Result, memory};
 
 /// How many of the latest results are tried alone as the one that a provider refuses.
 const MAX_SINGLE_SUSPECTS: usize = 8;
@@ -22,23 +22,42 @@ pub(super) enum Asked {
 
 impl Driver {
     pub(super) async fn ask(&mut self, interrupt: &CancellationToken) -> Result<Flow> {
-        for text in self.seat.sandbox().take_news() {
+        let news = self.seat.sandbox().take_news();
+        if !news.is_empty() {
+            self.seat.collect_from_tasks(&mut self.journal).await?;
+        }
+        for text in news {
             self.journal.record(Body::Notice { text });
         }
+        self.tell_of_memory().await?;
         let messages = Arc::clone(self.journal.state().messages());
         let error = match self.converse(messages, interrupt).await? {
             Asked::Answered(reply) => return Ok(self.note(Body::Turn(reply))),
             Asked::Interrupted => return Ok(Flow::Break(Outcome::Interrupted)),
             Asked::Failed(error) => error,
         };
+        if let ErrorKind::Overflow { window } = error.kind {
+            self.learn_window(window);
+        }
         match error.kind {
-            ErrorKind::Overflow { window } if self.journal.state().can_compact() => {
-                self.learn_window(window);
+            ErrorKind::Overflow { .. } if self.journal.state().can_compact() => {
                 self.compact(interrupt).await
             }
             ErrorKind::Rejected => self.ask_without_suspects(error, interrupt).await,
             _ => Err(error.into()),
         }
+    }
+
+    async fn tell_of_memory(&mut self) -> Result<()> {
+        memory::look(&mut self.journal).await?;
+        let sight = self.journal.state().sight();
+        // A compaction makes a context forget its indexes.
+        let moment = Some((self.journal.id(), sight.clock, sight.indexes.len()));
+        if moment != self.told_of_memory || !sight.untold.is_empty() {
+            memory::tell(&mut self.journal).await?;
+            self.told_of_memory = moment;
+        }
+        Ok(())
     }
 
     /// A result is withheld only once a request without it has been accepted, so a refusal with

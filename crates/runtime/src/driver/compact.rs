@@ -23,8 +23,11 @@ impl Driver {
     pub(super) async fn compact(&mut self, interrupt: &CancellationToken) -> Result<Flow> {
         let state = self.journal.state();
         let agent = state.origin().parent.map(|_| format!("{}-", self.journal.id().short()));
-        let history_file =
-            format!("/mnt/session/history/{}turn-{}.md", agent.unwrap_or_default(), state.turns());
+        let name = match state.compactions_since_turn() {
+            0 => format!("turn-{}", state.turns()),
+            earlier => format!("turn-{}-{}", state.turns(), earlier + 1),
+        };
+        let history_file = format!("/mnt/session/history/{}{name}.md", agent.unwrap_or_default());
         self.save(&history_file, &render(state.messages(), usize::MAX)).await?;
 
         let state = self.journal.state();

@@ -6,19 +6,24 @@ mod compact;
 mod sub_agent;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use outboard_core::event::{Body, Outcome};
-use outboard_core::{Hash, Next, next};
+use outboard_core::{Hash, Next, SessionId, next};
 use tokio_util::sync::CancellationToken;
 
 use crate::ports::Model;
 use crate::{Error, Journal, Result, Seat};
+
+const TASK_POLL: Duration = Duration::from_millis(20);
 
 pub struct Driver {
     pub journal: Journal,
     seat: Seat,
     /// `exec` and replays have none.
     model: Option<Arc<dyn Model>>,
+    /// The session, its clock and its count of indexes when these were last compared with memory.
+    told_of_memory: Option<(SessionId, u64, usize)>,
 }
 
 /// Whether the loop goes on, or something outside it has stopped it.
@@ -27,8 +32,8 @@ const GO_ON: Flow = Flow::Continue(());
 
 impl Driver {
     pub fn new(mut journal: Journal, mut seat: Seat, model: Option<Arc<dyn Model>>) -> Driver {
-        seat.catch_up(&mut journal, 0);
-        Driver { journal, seat, model }
+        seat.take_over(&mut journal);
+        Driver { journal, seat, model, told_of_memory: None }
     }
 
     /// Works until the loop stops. An error means that the log could not be written.
@@ -81,6 +86,23 @@ impl Driver {
         Ok(())
     }
 
+    /// Gives background tasks this long to get on, unless they all end sooner.
+    pub(crate) async fn let_tasks_run(
+        &mut self,
+        mut time: Duration,
+        interrupt: &CancellationToken,
+    ) -> Result<()> {
+        let (sandbox, clock) = (self.seat.sandbox(), Arc::clone(self.journal.clock()));
+        let passing = async {
+            while !time.is_zero() && sandbox.has_background_tasks() && !interrupt.is_cancelled() {
+                let nap = time.min(TASK_POLL);
+                clock.sleep(nap).await;
+                time -= nap;
+            }
+        };
+        self.seat.attend(&mut self.journal, passing).await
+    }
+
     async fn advance(&mut self, interrupt: &CancellationToken) -> Result<Outcome> {
         loop {
             let flow = match next(self.journal.state()) {
@@ -89,7 +111,7 @@ impl Driver {
                 Next::Run(calls) => self.run_calls(calls, interrupt).await?,
                 Next::Ask => self.ask(interrupt).await?,
                 Next::Compact => self.compact(interrupt).await?,
-                Next::Check(call) => self.note(Body::Requested { call }),
+                Next::Check(call) => self.note(Body::Requested { call, setting: None }),
                 Next::Tell(loss) => self.note(Body::LossNotice { text: loss.notice() }),
             };
             if let Flow::Break(outcome) = flow {

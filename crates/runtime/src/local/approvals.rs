@@ -1,6 +1,7 @@
 //! Listing and answering the calls that wait for a person.
 
 use outboard_core::event::{Body, Outcome};
+use outboard_core::{SessionId, State};
 
 use super::{Local, person, unobserved};
 use crate::service::{Answer, Approval, ApprovalId, Filter, Service};
@@ -8,12 +9,24 @@ use crate::{Error, Journal, Result};
 
 pub async fn waiting(local: &Local) -> Result<Vec<Approval>> {
     let rows = local.sessions(&Filter::default()).await?;
-    // A parent also waits for its sub-agent's approval, which is listed once.
-    let own = rows.into_iter().filter_map(|row| match row.summary.outcome {
-        Some(Outcome::Waiting { approval }) if approval.id.0.session == row.id => Some(*approval),
-        _ => None,
-    });
-    Ok(own.collect())
+    let mut waiting = Vec::new();
+    for row in rows {
+        // A parent also waits for its sub-agent's approval, which is listed once.
+        if let Some(Outcome::Waiting { approval }) = row.summary.outcome
+            && approval.id.0.session == row.id
+            && !is_abandoned(local, row.id, row.summary.parent).await?
+        {
+            waiting.push(*approval);
+        }
+    }
+    Ok(waiting)
+}
+
+/// Whether this is a sub-agent that a rewind of its parent has left behind.
+async fn is_abandoned(local: &Local, id: SessionId, parent: Option<SessionId>) -> Result<bool> {
+    let Some(parent) = parent else { return Ok(false) };
+    let parent = State::fold(&local.store().await?.history(parent).await?);
+    Ok(parent.open_calls().all(|open| open.child != Some(id)))
 }
 
 pub async fn answer(local: &Local, id: &str, answer: Answer) -> Result<Approval> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use outboard_core::blob::BlobRead;
 use outboard_core::history::{last_tree, up_to_step};
-use outboard_core::{Hash, SessionId};
+use outboard_core::{Hash, SessionId, State};
 use outboard_workspace::Applier;
 
 use super::Local;
@@ -40,7 +40,38 @@ pub async fn applier(local: &Local, id: SessionId, dir: Option<&Path>) -> Result
         Some(dir) => locate(dir, summary.kind)?.0,
         None => PathBuf::from(summary.root),
     };
+    if !root.exists() {
+        return Err(Error::Usage(format!(
+            "the session's directory, {root:?}, is gone; if it has moved, name it with -C DIR"
+        )));
+    }
     Ok(applier_for(local, id, &root))
+}
+
+/// The latest checkpoint of a fork that an apply of one of its ancestors has brought into `root`.
+pub async fn applied_by_ancestors(
+    local: &Local,
+    id: SessionId,
+    root: &Path,
+) -> Result<Option<Hash>> {
+    let store = local.store().await?;
+    let history = store.history(id).await?;
+    let mut most = 0;
+    for &ancestor in State::fold(&history).forked_from() {
+        let applier = applier_for(local, ancestor, root);
+        let Some(applied) = blocking(move || applier.applied()).await? else { continue };
+        let theirs = store.history(ancestor).await?;
+        let own_end = history.iter().rposition(|event| event.tree == Some(applied));
+        let shared = match theirs.iter().rposition(|event| event.tree == Some(applied)) {
+            Some(end) => {
+                history.iter().zip(&theirs[..=end]).take_while(|(a, b)| a.id == b.id).count()
+            }
+            // The ancestor has been rewound since.
+            None => own_end.map_or(0, |end| end + 1),
+        };
+        most = most.max(shared);
+    }
+    Ok(last_tree(&history[..most]))
 }
 
 pub fn applier_for(local: &Local, id: SessionId, root: &Path) -> Applier {

@@ -37,7 +37,7 @@ pub async fn run(local: &Local, dir: &Path, exec: Exec, options: Options) -> Res
     let mut journal = local.journal(session, Arc::clone(&options.observer)).await?;
     journal.record(Body::Created(origin));
     journal.record(Body::Terms(Box::new(terms(&config, None, None)?)));
-    journal.record(Body::Requested { call });
+    journal.record(Body::Requested { call, setting: None });
     let seat =
         Seat::new(Arc::new(sandbox), config.sandbox.idle, saving_hosts(local, &root, &options));
     let mut driver = Driver::new(journal, seat, None);
@@ -63,7 +63,8 @@ pub async fn run(local: &Local, dir: &Path, exec: Exec, options: Options) -> Res
         let (applier, stage) =
             (changes::applier_for(local, session, &root), local.store().await?.stage());
         let apply = move || {
-            overlay.changes(&stage).and_then(|(from, to)| applier.apply(&stage, &from, &to))
+            let (from, to) = overlay.changes(&stage)?;
+            applier.with_ignored().apply(&stage, &from, &to)
         };
         applied = Some(blocking(apply).await?);
     }

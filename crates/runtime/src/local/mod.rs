@@ -1,10 +1,12 @@
-//! The [`Service`] of one machine: its own database, its own sandboxes.
+//! The [`Service`] of one machine: its own sandboxes, and its own database or a shared one.
 
 mod approvals;
 mod audit;
 mod branches;
 mod changes;
+mod database;
 mod exec;
+mod memories;
 mod replay;
 mod session;
 mod upkeep;
@@ -16,7 +18,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use outboard_config::{Config, Home};
 use outboard_core::{SessionId, history};
-use outboard_store::{Actor, SqliteStore};
+use outboard_store::Actor;
 use outboard_wire::scan::Area;
 use outboard_workspace::{Caches, Copies, CopyOptions};
 use tokio::sync::OnceCell;
@@ -39,12 +41,7 @@ impl Local {
     }
 
     async fn store(&self) -> Result<&Arc<dyn Store>> {
-        let open = || async {
-            let dir = self.path("store");
-            let store = blocking(move || SqliteStore::open(&dir, Actor::local())).await?;
-            Ok(Arc::new(store) as Arc<dyn Store>)
-        };
-        self.store.get_or_try_init(open).await
+        self.store.get_or_try_init(|| database::open(self)).await
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -104,6 +101,7 @@ impl Local {
             disk_baseline: Default::default(),
             launcher: self.launcher(),
             config: config.clone(),
+            mounts: Default::default(),
             session,
             root: root.to_owned(),
             private: self.private_dirs(),
@@ -115,8 +113,7 @@ impl Local {
 
 /// Who is at this machine, as `user@host`.
 fn person() -> String {
-    let user = std::env::var("USER")
-        .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    let user = database::user();
     format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
 }
 
@@ -184,8 +181,9 @@ impl Service for Local {
 
     async fn apply(&self, id: SessionId, dir: Option<&Path>) -> Result<Applied> {
         let applier = changes::applier(self, id, dir).await?;
+        let shared = changes::applied_by_ancestors(self, id, applier.root()).await?;
         changes::between(self, id, Span::default(), move |blobs, from, to| {
-            applier.apply(blobs, from, to)
+            applier.apply_after(blobs, from, shared.as_ref(), to)
         })
         .await
     }
@@ -207,8 +205,8 @@ impl Service for Local {
         branches::fork(self, id, step).await
     }
 
-    async fn rewind(&self, id: SessionId, step: u64) -> Result<()> {
-        branches::rewind(self, id, step).await
+    async fn rewind(&self, id: SessionId, step: u64, revert_memory: bool) -> Result<Vec<LeftBehind>> {
+        branches::rewind(self, id, step, revert_memory).await
     }
 
     async fn approvals(&self) -> Result<Vec<Approval>> {
@@ -233,6 +231,10 @@ impl Service for Local {
 
     async fn gc(&self) -> Result<Reclaimed> {
         upkeep::gc(self).await
+    }
+
+    async fn migrate(&self) -> Result<Migrated> {
+        database::migrate(self).await
     }
 
     async fn caches(&self) -> Result<Vec<CacheInfo>> {

@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 use super::{Local, approvals};
 use crate::driver::Driver;
 use crate::error::blocking;
-use crate::memory::mount_table;
-use crate::native::{Native, Workspace};
+use crate::memory::{self, mount_table};
+use crate::native::{Native, Site, Workspace};
 use crate::ports::{Model, Sandbox};
 use crate::service::{Answer, ApprovalId, Observer, Options, Person, Session, Update};
-use crate::{Error, Journal, Result, Seat, prompt};
+use crate::{Error, Journal, Result, Seat, prompt, skills};
 
 /// The longest message. Anything larger belongs in a file.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -40,7 +40,8 @@ pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<Local
     let id = local.clock.new_id();
     let copies = local.copies(&config);
     let workspace = Workspace::copy(copies.clone(), vec![id]);
-    let sandbox = Native::new(local.site(id, &root, &config, &options), workspace.clone())?;
+    let site = Site { mounts: terms.mounts.clone(), ..local.site(id, &root, &config, &options) };
+    let sandbox = Native::new(site, workspace.clone())?;
 
     let mut journal = local.journal(id, Arc::clone(&options.observer)).await?;
     let (stage, observer) = (journal.store().stage(), Arc::clone(&options.observer));
@@ -49,7 +50,8 @@ pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<Local
     let (copy, instructions) = blocking(move || {
         let copy = copies
             .begin(&snapshot_root, &stage, &|progress| observer(Update::Copying(progress)))?;
-        prompt::instructions(&stage, &copy.tree(), &subdir).map(|instructions| (copy, instructions))
+        let instructions = prompt::instructions(&copy, &subdir);
+        Ok::<_, Error>((copy, instructions))
     })
     .await?;
 
@@ -59,8 +61,12 @@ pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<Local
     let mut tools = tool::specs(origin.kind);
     tools.retain(|spec| !journal.state().rules().hides(&spec.name));
     let (name, window) = (model.name().to_owned(), model.window().await);
-    let system = prompt::system(&origin, &config);
+    let system = prompt::system(&origin, &config) + &memory::guidance(&journal.state().terms().mounts);
+    memory::look(&mut journal).await?;
+    let skills = skills::listing(&mut journal, window).await?;
+    let instructions = instructions.into_iter().chain(skills).reduce(|a, b| format!("{a}\n\n{b}"));
     journal.record(Body::Context(Context { model: name, window, system, tools, instructions }));
+    memory::tell(&mut journal).await?;
     journal.flush().await?;
     Ok(seat(local, journal, sandbox, &config, model, options))
 }
@@ -78,7 +84,8 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
     let terms = Terms { mounts, ..terms(&config, Some(model.name()), check)? };
     let lineage = std::iter::once(id).chain(state.forked_from().iter().rev().copied()).collect();
     let workspace = Workspace::copy(local.copies(&config), lineage);
-    let sandbox = Native::new(local.site(id, &root, &config, &options), workspace)?;
+    let site = Site { mounts: terms.mounts.clone(), ..local.site(id, &root, &config, &options) };
+    let sandbox = Native::new(site, workspace)?;
 
     journal.record_resume();
     if *journal.state().terms() != terms {
@@ -236,7 +243,11 @@ impl Session for LocalSession {
                     "a message must hold some text, and at most {most} MiB"
                 )));
             }
+            let skill = skills::typed_call(&mut self.driver.journal, text).await?;
             self.driver.journal.record(Body::Message { text: text.to_owned() });
+            skill.into_iter().for_each(|call| {
+                self.driver.journal.record(Body::Requested { call, setting: None })
+            });
         }
         self.driver.run(interrupt).await
     }

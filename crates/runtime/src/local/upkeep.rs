@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-
 use outboard_config::Config;
-use outboard_core::SessionId;
+use outboard_core::blob::BlobRead;
+use outboard_core::{Hash, SessionId};
 
 use super::{Local, changes};
 use crate::error::blocking;
@@ -12,6 +12,11 @@ use crate::service::{Filter, Finding, Flags, Reclaimed, Service};
 use crate::{Error, Result};
 
 pub async fn remove(local: &Local, id: SessionId, reason: &str) -> Result<()> {
+    // Its parent could not go on without it, and the record of that step would have a hole.
+    if let Some(parent) = local.session(id).await?.summary.parent {
+        let parent = parent.short();
+        return Err(Error::Usage(format!("a sub-agent goes with its parent; remove {parent}")));
+    }
     let applier = changes::applier(local, id, None).await?;
     local.store().await?.remove(id, local.cause(reason)).await?;
     let (copies, journals) = (local.copies(&Config::default()), changes::journals(local, id));
@@ -22,11 +27,12 @@ pub async fn remove(local: &Local, id: SessionId, reason: &str) -> Result<()> {
     .await
 }
 
+pub fn reach(blobs: &dyn BlobRead, root: &Hash, seen: &mut HashSet<Hash>) -> Result<(), String> {
+    outboard_workspace::tree::reach(blobs, root, seen).map_err(|error| error.to_string())
+}
+
 pub async fn gc(local: &Local) -> Result<Reclaimed> {
     let expired = expire(local).await?;
-    let reach = |blobs: &dyn outboard_core::blob::BlobRead, root: &_, seen: &mut _| {
-        outboard_workspace::tree::reach(blobs, root, seen).map_err(|error| error.to_string())
-    };
     let collected = local.store().await?.collect(reach).await?;
     let live = local.sessions(&Filter::default()).await?.iter().map(|row| row.id).collect();
     let copies = local.copies(&Config::default());
@@ -36,15 +42,17 @@ pub async fn gc(local: &Local) -> Result<Reclaimed> {
     Ok(Reclaimed { bytes: collected.bytes + copy_bytes + cache_bytes, expired })
 }
 
-/// Only the user's own config sets the retention, since it covers every project's sessions.
+/// Only the user's own config sets the retention, since it covers every project's sessions. On a
+/// shared database it covers only the sessions that they began.
 async fn expire(local: &Local) -> Result<HashSet<SessionId>> {
     let config =
         outboard_config::load(&local.home, &local.home.config_dir, &Flags::default())?.config;
     let Some(retention) = config.retention else { return Ok(HashSet::new()) };
     let oldest = local.clock.now().saturating_sub(retention.as_millis() as i64);
-    let mut expired = HashSet::new();
+    let (memory, mut expired) = (local.store().await?.memory(), HashSet::new());
     for row in local.sessions(&Filter::default()).await? {
-        if row.updated_at < oldest && row.owner.is_none() && row.summary.parent.is_none() {
+        let is_due = row.updated_at < oldest && row.principal == memory.person();
+        if is_due && row.owner.is_none() && row.summary.parent.is_none() {
             remove(local, row.id, "past the retention period").await?;
             expired.insert(row.id);
         }

@@ -1,6 +1,7 @@
 //! A sandbox's life: `none → running ⇄ frozen → released → none`, each change in the log.
 
 mod connections;
+mod memory;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use outboard_core::Hash;
 use outboard_core::event::{Body, SandboxChange};
 use tokio::task::unconstrained;
 
+use crate::memory::Mirror;
 use crate::ports::{Fault, Lost, Sandbox};
 use crate::service::{Person, Update};
 use crate::{Journal, Result};
@@ -38,12 +40,13 @@ pub struct Seat {
     last_end: SandboxChange,
     ends: u64,
     connections: Connections,
+    pub(crate) mirror: Mirror,
 }
 
 impl Seat {
     pub fn new(sandbox: Arc<dyn Sandbox>, idle: Duration, person: Option<Arc<dyn Person>>) -> Seat {
         let (last_end, connections) = (SandboxChange::Orphaned, Connections::new(person));
-        Seat { sandbox, idle, phase: Phase::None, last_end, ends: 0, connections }
+        Seat { sandbox, idle, phase: Phase::None, last_end, ends: 0, connections, mirror: Mirror::default() }
     }
 
     pub(crate) fn sandbox(&self) -> Arc<dyn Sandbox> {
@@ -56,6 +59,14 @@ impl Seat {
 
     pub(crate) fn connections(&mut self) -> &mut Connections {
         &mut self.connections
+    }
+
+    /// Ends, in the log, whatever the session's last owner left running.
+    pub(crate) fn take_over(&mut self, journal: &mut Journal) {
+        if journal.state().just_released() {
+            self.last_end = SandboxChange::Released;
+        }
+        self.catch_up(journal, 0);
     }
 
     /// Tells a journal what happened here while it was away, that is, since `ends_seen`.
@@ -72,18 +83,28 @@ impl Seat {
 
     /// Makes sure that a sandbox runs, on the journal's checkpoint.
     pub(crate) async fn wake(&mut self, journal: &mut Journal) -> Result<()> {
-        if self.phase == Phase::Frozen {
-            match self.sandbox.thaw().await {
-                Ok(()) => (journal.observer())(Update::Thawed),
-                Err(lost) => self.bury(journal, lost).await?,
-            }
-        }
+        self.thaw(journal).await?;
         if self.phase == Phase::None {
+            // The checkpoint's blobs can be read only once they are committed.
+            journal.flush().await?;
             let notes = self.sandbox.start(journal.state().tree(), journal.store().blobs()).await?;
             self.record_start(journal);
             notes.into_iter().for_each(|text| journal.record(Body::Notice { text }));
         }
         self.phase = Phase::Running;
+        Ok(())
+    }
+
+    async fn thaw(&mut self, journal: &mut Journal) -> Result<()> {
+        if self.phase == Phase::Frozen {
+            match self.sandbox.thaw().await {
+                Ok(()) => {
+                    self.phase = Phase::Running;
+                    (journal.observer())(Update::Thawed);
+                }
+                Err(lost) => self.bury(journal, lost).await?,
+            }
+        }
         Ok(())
     }
 
@@ -115,6 +136,9 @@ impl Seat {
         }
         if self.phase == Phase::None {
             return Ok(());
+        }
+        if let Err(lost) = self.collect_the_rest(journal).await? {
+            return self.bury(journal, lost).await;
         }
         match self.checkpoint(journal, true).await {
             Ok((tree, _)) => self.end(journal, SandboxChange::Released, tree).await,
@@ -217,6 +241,7 @@ impl Seat {
         journal.record_with(Body::Sandbox(change.clone()), tree);
         (self.phase, self.last_end, self.ends) = (Phase::None, change, self.ends + 1);
         self.connections.close_all();
+        self.mirror.forget_sandbox();
         self.sandbox.stop(keep).await
     }
 }

@@ -18,6 +18,7 @@ use crate::branch::{self, Branched};
 use crate::content::Content;
 use crate::diff::ChangeKind;
 use crate::diff::delta::{self, Delta, Item};
+use crate::diff::ignored::{Sifted, sift};
 use crate::diff::text::MAX_TEXT_BYTES;
 use crate::{Error, Result};
 use clash::Direction;
@@ -30,6 +31,7 @@ use plan::{Plan, Wish};
 pub struct Applier {
     root: PathBuf,
     journal_dir: PathBuf,
+    with_ignored: bool,
 }
 
 /// Files and symlinks, by path. Directories are not listed.
@@ -47,18 +49,41 @@ pub struct Applied {
 impl Applier {
     /// `journal_dir` is the session's own, and outside `root`. It is made on first use.
     pub fn new(root: &Path, journal_dir: PathBuf) -> Applier {
-        Applier { root: root.to_owned(), journal_dir }
+        Applier { root: root.to_owned(), journal_dir, with_ignored: false }
+    }
+
+    /// For `exec`, whose changes include new files that git ignores.
+    pub fn with_ignored(self) -> Applier {
+        Applier { with_ignored: true, ..self }
     }
 
     /// Merges the changes between two checkpoints into the directory, all or nothing. If an earlier
     /// call had the same `from`, only what differs from that call's `to` is merged.
     pub fn apply(&self, blobs: &dyn BlobRead, from: &Hash, to: &Hash) -> Result<Applied> {
+        self.apply_after(blobs, from, None, to)
+    }
+
+    /// Like [`apply`](Self::apply), for a fork. Another session has applied the changes up to
+    /// `shared`, so a first apply goes on from there, unless some of them have been discarded.
+    pub fn apply_after(
+        &self,
+        blobs: &dyn BlobRead,
+        from: &Hash,
+        shared: Option<&Hash>,
+        to: &Hash,
+    ) -> Result<Applied> {
         let journal = self.open()?;
         let last = journal.state()?;
-        let all = delta::between(blobs, from, to)?;
-        let news = match last.applied {
-            Some(span) if span.from == *from => delta::between(blobs, &span.to, to)?,
-            _ => all.clone(),
+        let all = match self.with_ignored {
+            true => Sifted { changes: delta::between(blobs, from, to)?, ignored: HashSet::new() },
+            false => sift(blobs, from, to)?,
+        };
+        let news = match (last.applied, shared) {
+            (Some(span), _) if span.from == *from => all.since(blobs, [from, &span.to, to])?,
+            (_, Some(shared)) if still_holds(&journal, blobs, from, shared)? => {
+                all.since(blobs, [from, shared, to])?
+            }
+            _ => all.changes.clone(),
         };
         let wishes: Vec<Wish> = news.into_iter().map(new_wish).collect();
         let applied = Some(Span { from: *from, to: *to });
@@ -77,8 +102,20 @@ impl Applier {
             };
             let record = Record { steps: steps::steps(&plan), state: State { applied, undo } };
             journal.execute(&blobs, &record)?;
-            Ok(report(&plan, &all))
+            Ok(report(&plan, &all.changes))
         })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The checkpoint that the directory last received from this session.
+    pub fn applied(&self) -> Result<Option<Hash>> {
+        if !self.journal_dir.exists() {
+            return Ok(None);
+        }
+        Ok(self.open()?.state()?.applied.map(|span| span.to))
     }
 
     /// Takes back the last apply that wrote anything. The user's later edits stay where they merge;
@@ -121,6 +158,28 @@ impl Applier {
     fn open(&self) -> Result<Journal> {
         Journal::open(&self.root, &self.journal_dir)
     }
+}
+
+/// Whether each of these changes is in the directory, or has been edited further there.
+fn still_holds(journal: &Journal, blobs: &dyn BlobRead, from: &Hash, to: &Hash) -> Result<bool> {
+    let mut wishes: Vec<Wish> = sift(blobs, from, to)?.changes.into_iter().map(new_wish).collect();
+    journal.transact(|| {
+        let blobs = Layered { pack: &Pack::create(journal.path("merged"))?, below: blobs };
+        loop {
+            let edited: HashSet<_> =
+                match plan::plan(&journal.root, &blobs, &wishes, Direction::Apply) {
+                    Err(Error::Conflicts(conflicts)) => {
+                        conflicts.into_iter().map(|it| it.path).collect()
+                    }
+                    planned => return Ok(planned?.is_empty()),
+                };
+            let before = wishes.len();
+            wishes.retain(|wish| !edited.contains(&wish.delta.path));
+            if wishes.len() == before {
+                return Ok(false);
+            }
+        }
+    })
 }
 
 /// A session cannot take away the owner's access, which a later apply or undo needs.

@@ -21,7 +21,7 @@ mod slot;
 mod survey;
 mod sync;
 mod upper;
-mod working;
+pub(crate) mod working;
 
 use std::collections::HashSet;
 use std::os::fd::OwnedFd;
@@ -105,6 +105,14 @@ impl Copies {
     /// Puts ignored files into each copy, for a sandbox that cannot mount an overlay.
     pub fn without_layers(self) -> Copies {
         Copies { layered: false, ..self }
+    }
+
+    /// Gives a fork the saved ignored files of the first of `ancestors` that has any. They are then
+    /// its own, whatever becomes of that session. No file is copied.
+    pub fn inherit(&self, root: &Path, fork: SessionId, ancestors: &[SessionId]) -> Result<()> {
+        let records = Records::new(&self.project_dir(root));
+        let saved = ancestors.iter().find_map(|session| records.get(*session));
+        saved.map_or(Ok(()), |saved| records.put(fork, &saved))
     }
 
     /// Removes a session's saved ignored files.

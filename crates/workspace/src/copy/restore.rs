@@ -1,7 +1,7 @@
 //! A copy of a checkpoint, with the ignored files that go with it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use outboard_core::blob::BlobRead;
@@ -14,7 +14,7 @@ use super::ignored::{self, Ignored};
 use super::layer::Layer;
 use super::saved::{Records, Saved};
 use super::slot::Slot;
-use super::survey::{Notes, Survey, share};
+use super::survey::{Found, Notes, Survey, share_also};
 use super::working::{Brought, WorkingCopy};
 use super::{Copies, Progress, disk, sync};
 use crate::scan::manifest::{Dir, Entry, Item, Manifest};
@@ -22,7 +22,7 @@ use crate::scan::path::{self, GITIGNORE, WORKSPACE};
 use crate::scan::rules::{MAX_RULES_BYTES, Patterns, RepoRules, Scopes, Verdict};
 use crate::scan::scanner::Scanner;
 use crate::tree::{self, Tree};
-use crate::{Error, Result};
+use crate::{Error, Result, repo};
 
 /// A session's saved ignored files, pinned.
 struct Kept {
@@ -139,10 +139,11 @@ impl Copies {
         notes.warnings.extend(filled.warnings);
         let by_agent = kept.is_some_and(|kept| kept.saved.boot.is_none());
         let objects = repos.iter().flat_map(|found| found.repo.object_dirs()).collect();
+        let shared = share_also(objects, expected_objects(&wanted, &repos, blobs)?, self)?;
         Ok(WorkingCopy {
             brought: Brought { own, by_agent, ..Brought::new(&wanted, lower, layered) },
             scanner: Scanner::new(wanted, rules),
-            shared: share(objects, self)?,
+            shared,
             notes: notes.finish(),
             tree: *tree,
             records,
@@ -256,6 +257,23 @@ fn unfold(checkpoint: &Hash, known: &Manifest, blobs: &dyn BlobRead) -> Result<M
         manifest.dirs.insert(path, dir);
     }
     Ok(manifest)
+}
+
+/// Each repository's objects, and where the checkpoint's git looks for them. That is not their
+/// usual place if the checkpoint was made in another checkout.
+fn expected_objects(
+    tree: &Manifest,
+    repos: &[Found],
+    blobs: &dyn BlobRead,
+) -> Result<Vec<(PathBuf, String)>> {
+    let mut expected = Vec::new();
+    for Found { top, repo, .. } in repos {
+        let list = tree.entry(&path::join(top, b".git/objects/info/alternates"));
+        let list = read_rules(list, blobs)?;
+        let places = repo::named_mount_points(&list).map(str::to_owned);
+        expected.extend(repo.object_dirs().into_iter().cycle().zip(places));
+    }
+    Ok(expected)
 }
 
 fn excludes(tree: &Manifest, top: &[u8], blobs: &dyn BlobRead) -> Result<Arc<RepoRules>> {

@@ -111,10 +111,22 @@ impl Survey {
 
 /// What a sandbox mounts in order to read these object directories.
 pub fn share(object_dirs: Vec<PathBuf>, copies: &Copies) -> Result<Vec<(PathBuf, String)>> {
-    let mut shared = Vec::new();
-    for dir in object_dirs {
-        let inside = repo::mount_point(&dir);
-        if shared.iter().any(|(_, known)| *known == inside) {
+    share_also(object_dirs, Vec::new(), copies)
+}
+
+/// The same, and each of `aliases` at the place that it names, if that is free.
+pub fn share_also(
+    object_dirs: Vec<PathBuf>,
+    aliases: Vec<(PathBuf, String)>,
+    copies: &Copies,
+) -> Result<Vec<(PathBuf, String)>> {
+    let mut shared: Vec<(PathBuf, String)> = Vec::new();
+    let own = object_dirs.into_iter().map(|dir| (repo::mount_point(&dir), dir, false));
+    for (inside, dir, is_alias) in own.chain(aliases.into_iter().map(|(dir, at)| (at, dir, true))) {
+        let nests = |known: &str| {
+            Path::new(known).starts_with(&inside) || Path::new(&inside).starts_with(known)
+        };
+        if shared.iter().any(|(_, known)| *known == inside || is_alias && nests(known)) {
             continue;
         }
         // Its own list of alternates has host paths, which git would complain of at every command.

@@ -1,6 +1,7 @@
 //! The user's git repositories, read without running git, and the private git directory that
 //! stands in for each of them in a sandbox.
 
+mod condition;
 pub(crate) mod config;
 pub(crate) mod identity;
 pub(crate) mod index;
@@ -17,6 +18,7 @@ use outboard_files::scan::{Root, describe};
 use outboard_wire::scan::{Kind, Listing};
 use rustix::fs::{Mode, OFlags};
 
+use self::condition::Facts;
 use self::config::Config;
 use self::index::{Index, MAX_INDEX_BYTES};
 use crate::Result;
@@ -27,6 +29,8 @@ use crate::scan::rules::{MAX_RULES_BYTES, Patterns, RepoRules};
 const SHARED_OBJECTS: &str = "/mnt/git";
 /// The most object directories that one repository may borrow from.
 const MAX_ALTERNATES: usize = 32;
+/// The longest path at which a checkpoint may ask for them.
+const MAX_MOUNT_POINT_BYTES: usize = 2048;
 /// The most that is read of any other file in a git directory.
 const MAX_GIT_FILE_BYTES: u64 = 64 << 20;
 
@@ -123,6 +127,10 @@ impl Repository {
         if config.get("extensions", "worktreeconfig").is_some() {
             config.read(&git_dir.join("config.worktree"), home.dir.as_deref());
         }
+        let head = read_file(&git_dir.join("HEAD"), MAX_GIT_FILE_BYTES).unwrap_or_default();
+        let remote_urls = config.all("remote", "url").map(<[u8]>::to_vec).collect();
+        let facts = Facts { git_dir: &git_dir, head: &head, remote_urls };
+        config.include_where_met(&facts, home.dir.as_deref());
         let own = read_file(&common_dir.join("info/exclude"), MAX_RULES_BYTES).unwrap_or_default();
         let own = own.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&own);
         let excludes = [&home.excludes(&config, top), b"\n".as_slice(), own].concat();
@@ -200,6 +208,20 @@ pub fn mount_point(objects: &Path) -> String {
         _ => None,
     });
     names.fold(SHARED_OBJECTS.to_owned(), |path, name| format!("{path}/{name}"))
+}
+
+/// The mount points in a checkpoint's list of alternates, which an agent may have rewritten.
+pub fn named_mount_points(alternates: &[u8]) -> impl Iterator<Item = &str> {
+    let is_name = |name: &str| {
+        !["", ".", ".."].contains(&name)
+            && name.len() <= 255
+            && !name.contains(|c: char| c.is_control())
+    };
+    let lines = alternates.lines().take(MAX_ALTERNATES).flat_map(str::from_utf8);
+    lines.filter(move |line| {
+        let below = line.strip_prefix(SHARED_OBJECTS).and_then(|rest| rest.strip_prefix('/'));
+        line.len() <= MAX_MOUNT_POINT_BYTES && below.is_some_and(|it| it.split('/').all(is_name))
+    })
 }
 
 pub fn alternates_file(object_dirs: &[PathBuf]) -> Vec<u8> {

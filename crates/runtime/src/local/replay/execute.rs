@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use outboard_core::blob::BlobRead;
 use outboard_core::conversation::{Call, CallResult};
-use outboard_core::event::{Body, DenialCode, Event, Origin, Outcome, SandboxChange, SessionKind};
+use outboard_core::event::{
+    Body, DenialCode, Event, Origin, Outcome, SandboxChange, SessionKind, Setting,
+};
 use outboard_core::history::Entry;
 use outboard_core::{Hash, SessionId, State, tool};
 use outboard_store::export::Recording;
@@ -14,21 +17,30 @@ use outboard_workspace::tree::{self, Node};
 use tokio_util::sync::CancellationToken;
 
 use super::compare;
+use super::memory::{Moment, Past};
 use crate::driver::Driver;
 use crate::error::blocking;
 use crate::local::Local;
 use crate::local::session::{locate, terms};
-use crate::native::{Native, Workspace};
+use crate::memory::mount_table;
+use crate::native::{Native, Site, Workspace};
 use crate::ports::Stage;
 use crate::service::{Difference, Options};
 use crate::{Error, Result, Seat};
 
+/// The longest wait for background tasks between two calls, however long the model took.
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
 /// What happened to the recorded sandbox, in order.
 enum Act {
+    /// Time passed between two calls, in which background tasks went on.
+    Pause(Duration),
     Call {
         step: u64,
         call: Call,
+        setting: Option<Setting>,
         result: Box<CallResult>,
+        memory: Moment,
         tree: Option<Hash>,
     },
     /// The sandbox was replaced, or its files changed in a way that cannot be repeated.
@@ -64,7 +76,12 @@ pub async fn run(
     let config = local.config(root.as_ref(), &options)?;
     let id = local.clock.new_id();
     let workspace = Workspace::copy(local.copies(&config), vec![id]);
-    let sandbox = Native::new(local.site(id, root.as_ref(), &config, &options), workspace)?;
+    // Today's paths and rights, over the recorded stores.
+    let (mut mounts, then) = (mount_table(root.as_ref(), &config.memory, "").for_agent(), State::fold(&recording.history));
+    mounts.0.retain_mut(|now| then.terms().mounts.at(&now.path).map(|it| now.store.clone_from(&it.store)).is_some());
+    let site = Site { mounts: mounts.clone(), ..local.site(id, root.as_ref(), &config, &options) };
+    let sandbox = Native::new(site, workspace)?;
+    let mut past = Past::new(recording.memory.clone());
 
     let mut journal = local.journal(id, Arc::clone(&options.observer)).await?;
     let label = Some(format!("replay of {}", recording.session.short()));
@@ -77,25 +94,31 @@ pub async fn run(
     };
     journal.attach(blobs);
     journal.record_with(Body::Created(origin), *first);
-    journal.record(Body::Terms(Box::new(terms(&config, None, None)?)));
+    journal.record(Body::Terms(Box::new(Terms { mounts, ..terms(&config, None, None)? })));
+    journal.stand_in_for_memory(past.view(Moment::default()).await?);
     journal.flush().await?;
     let mut driver =
         Driver::new(journal, Seat::new(Arc::new(sandbox), config.sandbox.idle, None), None);
 
     let difference =
-        perform(&mut driver, acts(recording, &recording.history, None), interrupt).await;
+        perform(&mut driver, &mut past, acts(recording, &recording.history, None), interrupt).await;
     driver.close().await?;
     Ok((id, difference?))
 }
 
 async fn perform(
     driver: &mut Driver,
+    past: &mut Past,
     acts: Vec<Act>,
     interrupt: &CancellationToken,
 ) -> Result<Option<Difference>> {
     for act in acts {
-        let (step, call, recorded, tree) = match act {
-            Act::Call { step, call, result, tree } => (step, call, result, tree),
+        let (step, call, setting, recorded, tree) = match act {
+            Act::Call { step, call, setting, result, tree } => (step, call, setting, result, tree),
+            Act::Pause(time) => {
+                driver.let_tasks_run(time.min(MAX_PAUSE), interrupt).await?;
+                continue;
+            }
             Act::Restart { tree, keep } => {
                 driver.restart_on(tree, keep).await?;
                 continue;
@@ -108,7 +131,7 @@ async fn perform(
                 continue;
             }
         };
-        driver.journal.record(Body::Requested { call: call.clone() });
+        driver.journal.record(Body::Requested { call: call.clone(), setting });
         let now = match driver.run(interrupt).await? {
             Outcome::Done => driver.journal.state().requested_result().cloned().unwrap_or_default(),
             Outcome::Waiting { approval } => {
@@ -152,8 +175,18 @@ fn saved_text(
 /// A sub-agent's calls stand in for its Agent call, and count as that step.
 fn acts(recording: &Recording, history: &[Event], agent_step: Option<u64>) -> Vec<Act> {
     let (mut state, mut acts) = (State::default(), Vec::new());
+    let mut last_call_at = history.first().map_or(0, |event| event.at);
+    let mut memory = Moment::default();
     for event in history {
         let child = state.open_calls().next().and_then(|open| open.child);
+        let setting = state.open_calls().next().map(|open| state.setting(open));
+        if let Body::Started { .. } = event.body {
+            let paused = event.at.saturating_sub(last_call_at);
+            acts.extend(u64::try_from(paused).map(|ms| Act::Pause(Duration::from_millis(ms))));
+        }
+        if let Body::Started { .. } | Body::Finished { .. } = event.body {
+            last_call_at = event.at;
+        }
         let Entry { call, step, .. } = Entry::apply(&mut state, event.clone());
         let (step, tree) = (agent_step.or(step).unwrap_or(state.steps()), state.tree());
         match (&event.body, call) {
@@ -172,7 +205,9 @@ fn acts(recording: &Recording, history: &[Event], agent_step: Option<u64>) -> Ve
                     None => acts.push(Act::Call {
                         step,
                         call,
+                        setting,
                         result: Box::new(result.clone()),
+                        memory: memory.clone(),
                         tree: event.tree,
                     }),
                     Some(DenialCode::Interrupted) if event.tree.is_some() => {
@@ -182,6 +217,8 @@ fn acts(recording: &Recording, history: &[Event], agent_step: Option<u64>) -> Ve
                     Some(_) => {}
                 }
             }
+            (Body::Started { .. }, _) => memory = Moment::at_start(state.sight()),
+            (Body::Memory(trace), _) => memory.until(trace),
             (Body::Saved { file }, _) => acts.push(Act::Save { file: file.clone(), tree }),
             // A parent hears of these again after its sub-agent, whose own log has them in order.
             (Body::Sandbox(_), _) if child.is_some() => {}
