@@ -3,14 +3,9 @@
 use std::collections::BTreeSet;
 
 use outboard_config::Config;
-use outboard_core::Hash;
-use outboard_core::blob::BlobRead;
 use outboard_core::event::Origin;
 use outboard_core::text::abridge;
-use outboard_wire::scan::Area;
-use outboard_workspace::tree::{self, Node};
-
-use crate::Result;
+use outboard_workspace::{Peeked, WorkingCopy};
 
 /// Larger instruction files are named, not loaded.
 const MAX_INSTRUCTION_FILE: u64 = 4 << 20;
@@ -90,73 +85,51 @@ pub fn system(origin: &Origin, config: &Config) -> String {
 }
 
 /// The CLAUDE.md files from the project's top down to where the shell starts, or else its AGENTS.md
-/// files, with what they import. They are read from the snapshot, so no link or import can leave it.
-pub fn instructions(
-    blobs: &dyn BlobRead,
-    checkpoint: &Hash,
-    subdir: &str,
-) -> Result<Option<String>> {
-    let root = tree::area(blobs, checkpoint, Area::Workspace)?;
-    let mut loader = Loader { blobs, root, seen: BTreeSet::new(), text: String::new() };
+/// files, with what they import. They are read from the copy, which has git-ignored ones too, and
+/// which no link or import can leave.
+pub fn instructions(copy: &WorkingCopy, subdir: &str) -> Option<String> {
+    let mut loader = Loader { copy, seen: BTreeSet::new(), text: String::new() };
     let parts: Vec<&str> = subdir.split('/').filter(|part| !part.is_empty()).collect();
     for names in [&["CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"][..], &["AGENTS.md"]] {
         for depth in 0..=parts.len() {
             for name in names {
-                loader.load(&parts[..depth].join("/"), name, 0)?;
+                loader.load(&parts[..depth].join("/"), name, 0);
             }
         }
         if !loader.text.is_empty() {
             let text = abridge(&loader.text, MAX_INSTRUCTION_BYTES);
-            return Ok(Some(format!("The project's instructions for agents follow.\n{text}")));
+            return Some(format!("The project's instructions for agents follow.\n{text}"));
         }
     }
-    Ok(None)
+    None
 }
 
 struct Loader<'a> {
-    blobs: &'a dyn BlobRead,
-    root: Hash,
+    copy: &'a WorkingCopy,
     seen: BTreeSet<String>,
     text: String,
 }
 
 impl Loader<'_> {
-    fn load(&mut self, dir: &str, relative: &str, hops: u32) -> Result<()> {
-        let Some(path) = join(dir, relative).filter(|_| hops <= MAX_HOPS) else { return Ok(()) };
+    fn load(&mut self, dir: &str, relative: &str, hops: u32) {
+        let Some(path) = join(dir, relative).filter(|_| hops <= MAX_HOPS) else { return };
         if self.text.len() > MAX_INSTRUCTION_BYTES || !self.seen.insert(path.clone()) {
-            return Ok(());
+            return;
         }
         let (dir, name) = path.rsplit_once('/').unwrap_or(("", &path));
-        let text = match self.find(dir, name)? {
-            Some(Node::Symlink { target }) => {
+        // This finds `claude.md` and `Agents.md` too, which people on case-blind file systems commit.
+        let text = match self.copy.peek(dir.as_bytes(), name.as_bytes(), MAX_INSTRUCTION_FILE) {
+            Some(Peeked::Symlink(target)) => {
                 return self.load(dir, &String::from_utf8_lossy(&target), hops + 1);
             }
-            Some(Node::File { content, .. }) if content.size > MAX_INSTRUCTION_FILE => {
-                "(Too large to show here. Search it.)".to_owned()
-            }
-            Some(Node::File { content, .. }) => decode(&content.read(self.blobs)?),
-            _ => return Ok(()),
+            Some(Peeked::TooLarge) => "(Too large to show here. Search it.)".to_owned(),
+            Some(Peeked::File(bytes)) => decode(&bytes),
+            None => return,
         };
         if !text.trim().is_empty() {
             self.text.push_str(&format!("\nContents of /workspace/{path}:\n\n{}\n", text.trim()));
         }
-        imports(&text).try_for_each(|import| self.load(dir, import, hops + 1))
-    }
-
-    /// People on case-blind file systems commit `claude.md` and `Agents.md`.
-    fn find(&self, dir: &str, name: &str) -> Result<Option<Node>> {
-        let dir = match dir {
-            "" => self.root,
-            _ => match tree::lookup(self.blobs, &self.root, dir.as_bytes())? {
-                Some(Node::Dir { tree, .. }) => tree,
-                _ => return Ok(None),
-            },
-        };
-        let mut entries = tree::Tree::load(self.blobs, &dir)?.entries;
-        let exact = entries.remove(name.as_bytes());
-        let mut near =
-            entries.into_iter().filter(|(key, _)| key.eq_ignore_ascii_case(name.as_bytes()));
-        Ok(exact.or_else(|| near.next().map(|(_, node)| node)))
+        imports(&text).for_each(|import| self.load(dir, import, hops + 1));
     }
 }
 
@@ -183,7 +156,7 @@ fn imports(text: &str) -> impl Iterator<Item = &str> {
     words.map(|word| word.trim_end_matches(['.', ',', ';', ':', ')']))
 }
 
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let is_utf8 = str::from_utf8(bytes).is_ok();
     let fallback = if is_utf8 { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
     // A byte order mark overrides the fallback.

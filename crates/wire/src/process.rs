@@ -75,7 +75,7 @@ pub struct Captured {
 pub enum SpawnError {
     #[error("command not found")]
     NotFound,
-    #[error("the working directory does not exist")]
+    #[error("the working directory does not exist, or cannot be entered")]
     NoSuchDirectory,
     #[error("{0}")]
     Other(String),

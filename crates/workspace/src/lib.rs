@@ -20,6 +20,7 @@ pub use copy::caches::{CacheHold, CacheInfo, Caches};
 pub use copy::{
     Copies, CopyOptions, Layout, LiveOverlay, Progress, Project, SAVED_SESSIONS, WorkingCopy,
 };
+pub use copy::working::Peeked;
 pub use diff::patch::write_patch;
 pub use diff::{ChangeKind, FileChange, changes};
 pub use error::{Conflict, Error, Result};

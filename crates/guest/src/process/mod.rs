@@ -82,7 +82,8 @@ fn start<'a>(
     bounds: &'static Bounds,
     children: &'a Children,
 ) -> Result<Running<'a>, SpawnError> {
-    if !Path::new(&command.cwd).is_dir() {
+    // Looking up `.` also fails in a directory that may not be entered.
+    if !Path::new(&command.cwd).join(".").is_dir() {
         return Err(SpawnError::NoSuchDirectory);
     }
     let attempt = || {

@@ -111,3 +111,40 @@ fn the_shells_grep_finds_what_the_tool_leaves_out() {
         [[true, true, false], [true, true, false], [true; 3], [true; 3]]
     );
 }
+
+#[test]
+fn a_directory_that_cannot_be_entered_does_not_spoil_the_next_command() {
+    as_each_user(|world| {
+        let run = world
+            .play(&[
+                bash("mkdir sub; cd sub; chmod 644 ."),
+                bash("pwd; chmod -R 644 ."),
+                bash("chmod -R u+X /workspace && cd /workspace/sub"),
+                bash("pwd"),
+            ])
+            .ok();
+        assert!(run.output(2).contains("so this ran in /workspace."), "{run}");
+        assert!(run.output(3).contains("so this ran in /."), "{run}");
+        assert_eq!(run.output(4), "/workspace/sub");
+    });
+}
+
+#[test]
+fn file_tools_and_the_shell_have_the_same_home() {
+    let write = ("Write", json!({ "file_path": "~/notes/a", "content": "kept" }));
+    assert_eq!(World::new().play(&[write, bash("cat ~/notes/a")]).ok().output(2), "kept");
+}
+
+#[test]
+fn a_failure_to_cross_file_systems_comes_with_a_way_on() {
+    let run = World::new().play(&[bash("touch /tmp/a; LC_ALL=C ln /tmp/a a"), bash("false")]).ok();
+    assert!(run.output(1).contains("`mv` copes") && !run.output(2).contains("mv"), "{run}");
+}
+
+#[test]
+fn only_roots_tar_is_told_not_to_change_owners() {
+    as_each_user(|world| {
+        let seen = world.play(&[bash("echo $UID:$TAR_OPTIONS")]).ok().output(1);
+        assert_eq!(seen.starts_with("0:"), seen.ends_with(":--no-same-owner"), "{seen}");
+    });
+}

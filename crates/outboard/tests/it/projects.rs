@@ -42,6 +42,54 @@ fn in_a_dirty_monorepo_the_diff_holds_only_the_agents_change() {
 }
 
 #[test]
+fn new_files_that_end_up_ignored_are_no_change() {
+    let world = World::new().file(".gitignore", "*.o\n").committed();
+    let world = world.file(".gitignore", "*.o\n/deps\n").file("deps/a/mine", "mine\n");
+    let run = world
+        .play(&[
+            bash("git stash -q; mkdir -p out/sub; touch out/sub/{x,.gitignore} forced.log new.log"),
+            bash("git stash pop -q; printf 'out\\n*.log\\n' >> .gitignore; git add -f forced.log"),
+        ])
+        .ok();
+    assert_eq!(changed(&run), [".gitignore", "forced.log"]);
+    world.shell(&format!("\"$OUTBOARD\" diff {} | git apply --check", run.id())).ok();
+    world.run(&["apply", &run.id()]).ok();
+    assert_eq!(["forced.log", "new.log", "out"].map(|it| world.exists(it)), [true, false, false]);
+
+    world.run(&["exec", "--apply", "--", "sh", "-c", "echo '*.c' >> .gitignore; touch a.c"]).ok();
+    assert!(world.exists("a.c"));
+}
+
+#[test]
+fn a_later_apply_keeps_what_is_now_ignored_and_brings_what_no_longer_is() {
+    let world = World::new();
+    let (say, run) = (json!({ "text": ANSWER }), |command| turn(&[bash(command)]));
+    let script = world.script_of(json!([
+        run("mkdir d; echo 1 | tee applied cache > d/late"),
+        run("printf 'cache\\nd\\n' > .gitignore"),
+        say,
+        run("echo 2 > cache; printf 'cache\\napplied\\n' > .gitignore"),
+        say,
+    ]));
+    let id = world.run(&["run", "--json", "--apply", "--model", &script, "Go."]).ok().id();
+    let present = || ["applied", "cache", "d/late"].map(|it| world.exists(it));
+    assert_eq!(present(), [true, false, false]);
+    world.run(&["resume", "--apply", &id, "More."]).ok();
+    assert_eq!(present(), [true, false, true]);
+}
+
+#[test]
+fn a_project_that_has_moved_is_applied_where_it_is_now() {
+    let world = World::new();
+    let id = world.play(&[bash("echo new > a.txt")]).ok().id();
+    let moved = format!(
+        "cd ..; mv project moved; \"$OUTBOARD\" apply {id}; \"$OUTBOARD\" -C moved apply {id}"
+    );
+    world.shell(&moved).ok().says("name it with -C DIR");
+    assert_eq!(world.read(world.path("moved/a.txt")), "new\n");
+}
+
+#[test]
 fn a_worktree_with_a_submodule_has_working_git_inside() {
     let world = World::new().file("a.txt", "a\n").committed();
     let setup = "git init -q ../dep && cd ../dep && echo d > d.txt && git add . \

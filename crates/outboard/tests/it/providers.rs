@@ -60,6 +60,12 @@ fn project_instructions_open_the_conversation() {
         .file("../outside.md", "outside-rule")
         .file("app/claude.md", "app-rule");
     assert_eq!(told(claude), ["top-rule", "app-rule", "café-rule"]);
+    let ignored = project()
+        .file(".gitignore", ".claude\nCLAUDE.local.md\n.env\n")
+        .file(".claude/CLAUDE.md", "top-rule")
+        .file(".env", "outside-rule")
+        .file("app/CLAUDE.local.md", "app-rule @../.env");
+    assert_eq!(told(ignored), ["top-rule", "app-rule"]);
 }
 
 #[test]

@@ -73,6 +73,10 @@ pub fn make(
     env.extend(
         ["USER", "LOGNAME"].map(|name| (name.into(), dotfiles::user_name(host, ids).into())),
     );
+    if ids.uid == 0 {
+        // Root's tar would fail on every archive: there is no other owner to give files to.
+        env.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
+    }
     env.insert("HOME".into(), view.home.clone().into());
     env.insert(
         "PATH".into(),

@@ -12,7 +12,8 @@ use outboard_wire::scan::Area;
 
 use super::git::Git;
 use crate::content::Content;
-use crate::diff::delta::{self, Item};
+use crate::diff::delta::Item;
+use crate::diff::ignored::sift;
 use crate::diff::patch::git_mode;
 use crate::{Error, Result, tree};
 
@@ -28,7 +29,7 @@ pub fn any(
     let committed = files(git, tip)?;
     let before = base.map(|base| files(git, base)).transpose()?.unwrap_or_default();
     let mut touched: HashMap<Vec<u8>, Option<Item>> = HashMap::new();
-    for delta in delta::between(blobs, from, to)? {
+    for delta in sift(blobs, from, to)?.changes {
         let now = delta.leaves()[1].cloned();
         touched.insert(delta.path, now);
     }

@@ -1,11 +1,13 @@
 //! A copy while a sandbox works in it, and its release.
 
 use std::collections::BTreeSet;
+use std::io::Read;
 use std::path::PathBuf;
 
 use outboard_core::blob::BlobWrite;
 use outboard_core::{Hash, SessionId};
-use outboard_wire::scan::{AreaPath, Kind};
+use outboard_files::scan::Root;
+use outboard_wire::scan::{AreaPath, Kind, Listing};
 
 use super::disk::{self, Disk};
 use super::layer::Layer;
@@ -49,7 +51,37 @@ impl Brought {
     }
 }
 
+/// What [`WorkingCopy::peek`] finds.
+pub enum Peeked {
+    File(Vec<u8>),
+    TooLarge,
+    Symlink(Vec<u8>),
+}
+
 impl WorkingCopy {
+    /// A file of a new copy's workspace, ignored or not. No symlink is followed. Failing an exact
+    /// match, the letter case of `name` may differ.
+    pub fn peek(&self, dir: &[u8], name: &[u8], limit: u64) -> Option<Peeked> {
+        let Layout { dir: slot, lower, .. } = self.layout();
+        let mut layers = [slot.join(path::as_path(WORKSPACE))].into_iter().chain(lower);
+        layers.find_map(|layer| {
+            let root = Root::open(&layer).ok()?;
+            let Listing::Entries { entries, .. } = root.list(dir) else { return None };
+            let alike = entries.into_iter().filter(|it| it.name.eq_ignore_ascii_case(name));
+            let entry = alike.min_by_key(|it| it.name != name)?;
+            let path = path::join(dir, &entry.name);
+            match entry.stat.kind {
+                Kind::Symlink => root.read_link(&path).ok().map(Peeked::Symlink),
+                Kind::File if entry.stat.size > limit => Some(Peeked::TooLarge),
+                _ => {
+                    let mut bytes = Vec::new();
+                    root.open_file(&path).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+                    Some(Peeked::File(bytes))
+                }
+            }
+        })
+    }
+
     /// The latest checkpoint.
     pub fn tree(&self) -> Hash {
         self.tree

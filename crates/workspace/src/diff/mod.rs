@@ -2,6 +2,7 @@
 
 mod binary;
 pub(crate) mod delta;
+pub(crate) mod ignored;
 pub(crate) mod patch;
 pub(crate) mod text;
 
@@ -33,7 +34,7 @@ pub struct FileChange {
 /// The changes between two checkpoints, in the order of the patch.
 pub fn changes(blobs: &dyn BlobRead, from: &Hash, to: &Hash) -> Result<Vec<FileChange>> {
     let mut changes = Vec::new();
-    for delta in delta::between(blobs, from, to)? {
+    for delta in ignored::sift(blobs, from, to)?.changes {
         let Some(kind) = delta.kind() else { continue };
         let lines = texts(blobs, delta.leaves())?.map(|[old, new]| text::count(&old, &new));
         let (added, removed) = lines.unwrap_or_default();

@@ -6,7 +6,8 @@ use outboard_core::Hash;
 use outboard_core::blob::BlobRead;
 use sha1_smol::Sha1;
 
-use super::delta::{self, Item};
+use super::delta::Item;
+use super::ignored::sift;
 use super::{binary, text, texts};
 use crate::{Error, Result};
 
@@ -19,7 +20,7 @@ pub fn write_patch(
     out: &mut dyn Write,
 ) -> Result<()> {
     let mut patch = Patch { blobs, out: BufWriter::new(out) };
-    for delta in delta::between(blobs, from, to)? {
+    for delta in sift(blobs, from, to)?.changes {
         match delta.leaves() {
             [old @ Some(Item::File { .. }), new @ Some(Item::Symlink { .. })]
             | [old @ Some(Item::Symlink { .. }), new @ Some(Item::File { .. })] => {

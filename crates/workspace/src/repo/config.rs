@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::condition::Facts;
 use super::read_file;
 use crate::scan::path::as_path;
 
@@ -45,6 +46,8 @@ struct Setting {
     subsection: Option<Vec<u8>>,
     key: String,
     value: Vec<u8>,
+    /// For an `includeIf`: the directory of the file that has it.
+    waits_in: Option<PathBuf>,
 }
 
 impl Config {
@@ -54,13 +57,34 @@ impl Config {
     }
 
     fn include(&mut self, file: &Path, home: Option<&Path>, allowance: &mut usize) {
+        let Some(left) = allowance.checked_sub(1) else { return };
+        *allowance = left;
+        let dir = file.parent().unwrap_or(file);
         for setting in Config::parse(&read_file(file, MAX_CONFIG_BYTES).unwrap_or_default()).0 {
-            if (&*setting.section, &*setting.key) != ("include", "path") {
-                self.0.push(setting);
-            } else if let Some(left) = allowance.checked_sub(1) {
-                *allowance = left;
-                let included = expand(&setting.value, file.parent().unwrap_or(file), home);
-                self.include(&included, home, allowance);
+            match (&*setting.section, &*setting.key) {
+                ("include", "path") => {
+                    self.include(&expand(&setting.value, dir, home), home, allowance)
+                }
+                ("includeif", "path") => {
+                    self.0.push(Setting { waits_in: Some(dir.to_owned()), ..setting })
+                }
+                _ => self.0.push(setting),
+            }
+        }
+    }
+
+    /// Replaces each `includeIf` that a repository meets by the settings that it names.
+    pub fn include_where_met(&mut self, facts: &Facts, home: Option<&Path>) {
+        let mut pending: Vec<Setting> = self.0.drain(..).rev().collect();
+        let mut allowance = MAX_INCLUDES;
+        while let Some(setting) = pending.pop() {
+            match (&setting.waits_in, &setting.subsection) {
+                (Some(dir), Some(condition)) if facts.meet(condition, dir, home) => {
+                    let mut included = Config::default();
+                    included.include(&expand(&setting.value, dir, home), home, &mut allowance);
+                    pending.extend(included.0.into_iter().rev());
+                }
+                _ => self.0.push(setting),
             }
         }
     }
@@ -107,7 +131,7 @@ impl Config {
     pub fn clean(&self, also: &[(&str, &str)]) -> Vec<u8> {
         let mut out = Vec::new();
         let mut open = None;
-        for Setting { section, subsection, key, value } in &self.0 {
+        for Setting { section, subsection, key, value, .. } in &self.0 {
             let mut allowed = ALLOWED.iter().chain(also).filter(|(name, _)| name == section);
             if !allowed.any(|(_, keys)| keys.split(' ').any(|name| name == key))
                 // A remote can be named by its URL.

@@ -98,13 +98,13 @@ fn git_directories_are_in_no_diff_and_no_apply() {
     let hostile =
         [".git/hooks/pre-commit", ".GIT/config", ".git. /config", "GIT~1/config", "sub/.gIt/x"];
     let allowed = [".gitignore", ".github/x", "x.git/y"];
-    let end = files(hostile.iter().chain(&allowed).map(|path| (*path, file("x"))));
+    let end = files(hostile.iter().chain(&allowed).map(|path| (*path, file("z"))));
 
     let changed = changes(&scene.blobs, &scene.start, &scene.checkpoint(&end)).unwrap();
     assert_eq!(changed.len(), allowed.len());
     assert_eq!(scene.patch(&end).find_iter("diff --git").count(), allowed.len());
     scene.apply(&end).unwrap();
-    expected.extend(files(allowed.map(|path| (path, file("x")))));
+    expected.extend(files(allowed.map(|path| (path, file("z")))));
     assert_eq!(scene.files(), expected);
 }
 

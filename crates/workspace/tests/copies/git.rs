@@ -88,6 +88,33 @@ fn no_credential_hook_or_command_is_copied() {
 }
 
 #[test]
+fn conditional_includes_give_the_email_that_git_gives() {
+    let world = World::new(&format!(
+        "touch f; {COMMIT}; git checkout -qb topic/one; git remote add origin git@work.test:acme/a
+         git config --unset user.email || true; git config --global user.email home@t.test
+         printf '[user]\\nemail = work@t.test\\n[http]\\nextraheader = canary' > ~/work"
+    ));
+    for (condition, email) in [
+        ("gitdir:$(pwd -P)/", "work"),
+        ("gitdir:project/.git", "work"),
+        ("gitdir:~/", "home"),
+        ("gitdir:PROJECT/", "home"),
+        ("gitdir/i:PROJECT/", "work"),
+        ("onbranch:topic/", "work"),
+        ("onbranch:topic", "home"),
+        ("hasconfig:remote.*.url:git@work.test:acme/**", "work"),
+        ("hasconfig:remote.*.url:git@work.test:other/**", "home"),
+    ] {
+        let key = format!("\"includeIf.{condition}.path\"");
+        world.sh(&format!("git config --global {key} work"));
+        let inside = world.begin().sh("git config --local user.email");
+        assert_eq!(inside, format!("{email}@t.test"), "{condition}");
+        world.sh(&format!("git config --global --unset {key}"));
+    }
+    assert!(!world.state_holds("canary"));
+}
+
+#[test]
 fn a_linked_worktree_of_a_borrowing_shallow_clone_works() {
     let world = World::new(&format!(
         "mkdir ../origin; cd ../origin; echo 1 > f; {COMMIT}; echo 2 > f; git commit -qam second

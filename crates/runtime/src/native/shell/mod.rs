@@ -37,8 +37,8 @@ pub struct Shell {
 /// A command that ran.
 struct Ran {
     exit: Exit,
-    /// The working directory had been removed, so it ran in /workspace.
-    moved: bool,
+    /// Where it ran, if the working directory was gone or could not be entered.
+    moved: Option<&'static str>,
 }
 
 impl Shell {
@@ -127,10 +127,13 @@ async fn run_to_end(
     started: impl FnOnce(),
 ) -> Result<Result<Ran, SpawnError>, Lost> {
     let mut spawned = guest.spawn(command.clone()).await?;
-    let moved = matches!(spawned, Err(SpawnError::NoSuchDirectory));
-    if moved {
-        let cwd = Area::Workspace.mount_point().to_owned();
-        spawned = guest.spawn(Command { cwd, ..command }).await?;
+    let mut moved = None;
+    // A command can lock itself out of /workspace too, but the root is read-only.
+    for refuge in [Area::Workspace.mount_point(), "/"] {
+        if matches!(spawned, Err(SpawnError::NoSuchDirectory)) {
+            moved = Some(refuge);
+            spawned = guest.spawn(Command { cwd: refuge.to_owned(), ..command.clone() }).await?;
+        }
     }
     let mut process = match spawned {
         Ok(process) => process,

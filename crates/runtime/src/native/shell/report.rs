@@ -13,6 +13,11 @@ use crate::gate::Call;
 const ANSWER_WITH_1: [&str; 10] =
     ["grep", "egrep", "fgrep", "rg", "find", "diff", "test", "[", "git diff", "git grep"];
 
+/// Tools such as Vite rename directories in `node_modules`, and their error gives no way on.
+const CROSS_DEVICE: &str = "Here /tmp and /workspace are different file systems, and a git-ignored \
+    directory that came from the user can be removed but not renamed. `mv` copes with both. After \
+    `mv DIR DIR.x && mv DIR.x DIR`, any tool can rename DIR and what is in it.";
+
 /// How long a command may take, and what says so.
 #[derive(Debug, Clone, Copy)]
 pub struct Deadline {
@@ -67,6 +72,7 @@ pub fn foreground(
 ) -> CallResult {
     let exit = &ran.exit;
     let output = output(&exit.captured, file);
+    let cross_device = exit.code != 0 && output.contains("cross-device link");
     let result = match (exit.ending, exit.code) {
         (Ending::Killed, _) => CallResult::interrupted(output)
             .with_remarks(["The user interrupted the command.".to_owned()]),
@@ -79,11 +85,13 @@ pub fn foreground(
         }
         (Ending::TimedOut | Ending::TooMuchOutput, _) => CallResult::error(output),
     };
-    let moved =
-        ran.moved.then(|| format!("{} does not exist now, so this ran in /workspace.", call.cwd));
+    let moved = ran.moved.map(|refuge| {
+        format!("{} is gone or cannot be entered, so this ran in {refuge}.", call.cwd)
+    });
+    let advice = cross_device.then(|| CROSS_DEVICE.to_owned());
     let cwd = exit.cwd.clone().filter(|cwd| *cwd != call.cwd && cwd.starts_with('/'));
     let result = CallResult { exit_code: Some(exit.code), cwd, ..result };
-    result.with_remarks(deadline.explain(exit).into_iter().chain(moved))
+    result.with_remarks(deadline.explain(exit).into_iter().chain(moved).chain(advice))
 }
 
 /// Judged by the command that gave the exit code, which is the last one.

@@ -52,8 +52,7 @@ impl Tasks {
         let must_wait = free_turn.is_none();
         let (started, has_started) = oneshot::channel();
 
-        let (news, stopped, log) =
-            (Arc::clone(&self.news), stop.clone(), file.clone());
+        let (news, stopped, log) = (Arc::clone(&self.news), stop.clone(), file.clone());
         let work = tokio::spawn(async move {
             let _turn = match free_turn {
                 Some(turn) => turn,
