@@ -50,6 +50,10 @@ pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds) -> ExitCode {
 
 fn serve(env: Env, max_watches: Option<u32>, bounds: &'static Bounds) -> io::Result<()> {
     sys::default_signals();
+    // The file tools expand `~` as the commands' shell does.
+    if let Some((_, home)) = env.iter().find(|(name, _)| name == "HOME") {
+        sys::set_home(home);
+    }
     let child_ended = sys::child_signals()?;
     let watcher = Mutex::new(Watcher::new(max_watches));
     let guest = Arc::new(Guest {

@@ -151,3 +151,9 @@ pub fn trim_heap() {
         libc::malloc_trim(0);
     }
 }
+
+/// Only for the start of the guest, before it has a second thread.
+pub fn set_home(home: &std::ffi::OsStr) {
+    // SAFETY: no other thread exists yet, so none reads the environment.
+    unsafe { std::env::set_var("HOME", home) };
+}
