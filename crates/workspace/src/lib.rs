@@ -17,10 +17,10 @@ pub mod tree;
 pub use apply::{Applied, Applier};
 pub use branch::Branched;
 pub use copy::caches::{CacheHold, CacheInfo, Caches};
+pub use copy::working::Peeked;
 pub use copy::{
     Copies, CopyOptions, Layout, LiveOverlay, Progress, Project, SAVED_SESSIONS, WorkingCopy,
 };
-pub use copy::working::Peeked;
 pub use diff::patch::write_patch;
 pub use diff::{ChangeKind, FileChange, changes};
 pub use error::{Conflict, Error, Result};
