@@ -27,8 +27,8 @@ pub use home::{Env, Home};
 pub use init::{Initial, init};
 pub use load::{FILE_NAME, Loaded, load, load_with_env};
 pub use resolved::{
-    Backend, Cache, Config, Flags, Limits, MemoryConfig, Price, ProxyConfig, SandboxConfig, SecretConfig,
-    SecretSource, Volume,
+    Backend, Cache, Config, Flags, Limits, MemoryConfig, Price, ProxyConfig, SandboxConfig,
+    SecretConfig, SecretSource, Volume,
 };
 pub use save::save_allowed_host;
 pub use schema::json_schema;

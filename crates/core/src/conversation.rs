@@ -89,6 +89,9 @@ pub struct CallResult {
     /// The working directory, if the call changed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
+    /// What a Skill call loaded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<Box<crate::skill::Loaded>>,
 }
 
 impl CallResult {

@@ -212,6 +212,9 @@ pub struct Setting {
     pub cwd: String,
     /// It is the `--check` command, which no model chose.
     pub is_check: bool,
+    /// The loaded skills whose grants it can use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<String>,
 }
 
 /// For how long a person allowed a host that is not listed.

@@ -1,8 +1,9 @@
 //! The gate's decision: may this call run, now?
 
-use outboard_policy::rules::{Rules, Subject, Verdict};
+use outboard_policy::rules::{Subject, Verdict};
 
 use crate::event::{Denial, DenialCode};
+use crate::skill::Grant;
 use crate::state::Consent;
 use crate::tool::{self, Tool};
 use crate::{OpenCall, State};
@@ -32,9 +33,19 @@ pub fn decide(state: &State, open: &OpenCall, now: i64) -> Decision {
     decided.unwrap_or_else(Decision::Deny)
 }
 
-/// What the rules alone say of a call.
-pub fn verdict(rules: &Rules, open: &OpenCall, cwd: &str) -> Verdict {
-    rules.judge(&Subject { tool: &open.call.name, input: &open.call.input, cwd })
+/// What the rules alone say of a call, with what they grant to the skills of this turn.
+pub fn verdict(state: &State, open: &OpenCall) -> Verdict {
+    let subject = Subject { tool: &open.call.name, input: &open.call.input, cwd: state.cwd() };
+    let skills = state.skills().active().filter(|_| !state.is_check(open));
+    let mut verdict = match Grant::widen(state, skills, subject.input) {
+        Some(permissions) => state.compile(&permissions).judge(&subject),
+        None => state.rules().judge(&subject),
+    };
+    // The profile of a `Skill(name)` rule is for the skill's commands. Loading it runs nothing.
+    if let Verdict::Allow { profile } | Verdict::Ask { profile, .. } = &mut verdict {
+        profile.take_if(|_| subject.tool == tool::SKILL);
+    }
+    verdict
 }
 
 /// Files that the call must not reach by a link or a search, which the rules cannot see.
@@ -67,7 +78,7 @@ fn may_repeat(open: &OpenCall, tool: &Tool) -> Result<(), Denial> {
 }
 
 fn by_rules(state: &State, open: &OpenCall, tool: Tool) -> Result<Decision, Denial> {
-    let (rule, reason, profile) = match verdict(state.rules(), open, state.cwd()) {
+    let (rule, reason, profile) = match verdict(state, open) {
         Verdict::Allow { profile } if !matches!(open.consent, Consent::Refused { .. }) => {
             return Ok(Decision::Run { tool, profile });
         }

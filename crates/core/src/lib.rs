@@ -17,6 +17,7 @@ pub mod memory;
 mod next;
 pub mod redact;
 pub mod replay;
+pub mod skill;
 mod state;
 pub mod text;
 pub mod tool;

@@ -27,6 +27,12 @@ const PATH_MAX: usize = 4096;
 #[derive(Debug)]
 pub struct Root(OwnedFd);
 
+impl From<OwnedFd> for Root {
+    fn from(dir: OwnedFd) -> Root {
+        Root(dir)
+    }
+}
+
 impl Root {
     /// Symlinks in `path` itself are followed: it is the caller's, unlike what lies below it.
     pub fn open(path: &Path) -> io::Result<Root> {

@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
-use std::sync::PoisonError;
-use std::sync::RwLock;
+use std::sync::{OnceLock, PoisonError, RwLock};
 
 use outboard_files::scan::Root;
 use outboard_wire::scan::{Area, AreaPath, Listing};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 
+use crate::memory_link::MemoryLink;
+
 pub struct Areas {
+    pub memory_link: OnceLock<MemoryLink>,
     workspace: (Root, OwnedFd),
     session: (Root, OwnedFd),
     /// Written while modes are changed, so that no listing reports a borrowed one.
@@ -31,7 +33,7 @@ impl Areas {
             io::Result::Ok((Root::open(path)?, fd))
         };
         let (workspace, session) = (open(Area::Workspace)?, open(Area::Session)?);
-        Ok(Areas { workspace, session, modes: RwLock::default() })
+        Ok(Areas { memory_link: OnceLock::new(), workspace, session, modes: RwLock::default() })
     }
 
     pub fn open_file(&self, path: &AreaPath) -> io::Result<File> {
@@ -54,8 +56,16 @@ impl Areas {
             if matches!(listing, Listing::Unreadable(_)) {
                 *listing = self.unlocked(dir, || self.area(dir.area).0.list(&dir.path));
             }
+            if let Some(link) = self.memory_link.get() {
+                link.hide(&self.workspace.0, dir, listing);
+            }
         }
         listings
+    }
+
+    /// Returns whether the link to memory had to be made.
+    pub fn plant_memory_link(&self) -> bool {
+        self.memory_link.get().is_some_and(|link| link.plant(&self.workspace.0))
     }
 
     /// Opens a path as a handle only, following no symlink.

@@ -8,6 +8,8 @@ mod areas;
 mod bounds;
 mod launch;
 mod link;
+mod memory_link;
+mod mirror;
 mod process;
 mod relay;
 mod serve;
@@ -25,7 +27,7 @@ pub fn main() -> ExitCode {
     match std::env::args_os().nth(1) {
         Some(mode) if mode == LAUNCH => launch::run(),
         Some(mode) if mode == WARDEN => warden::run(),
-        _ => serve::run(std::env::vars_os().collect(), None, Default::default()),
+        _ => serve::run(std::env::vars_os().collect(), None, Default::default(), Vec::new()),
     }
 }
 

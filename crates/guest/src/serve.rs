@@ -11,6 +11,7 @@ use std::thread;
 
 use outboard_wire::file::FileReply;
 use outboard_wire::frame::{self, Body, MAX_FRAME, MAX_MESSAGE, VERSION};
+use outboard_wire::memory::{BATCH_BYTES, Finding, Found, Setup};
 use outboard_wire::message::{Listed, MAX_LISTED, MAX_LISTED_MESSAGE, Reply, Request};
 use outboard_wire::scan::{AreaPath, Changes, Listing};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -18,6 +19,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::areas::Areas;
 use crate::bounds::Bounds;
 use crate::link::{CHUNK, Cancelled, Channel, Link};
+use crate::memory_link::MemoryLink;
+use crate::mirror::{Doors, Mirror};
 use crate::process::{self, Children};
 use crate::relay::Relay;
 use crate::watch::Watcher;
@@ -33,13 +36,15 @@ struct Guest {
     children: Children,
     bounds: &'static Bounds,
     areas: Areas,
+    /// Locked before `watcher`.
+    mirror: Mutex<Mirror>,
     watcher: Mutex<Watcher>,
     relay: Relay,
 }
 
 /// Serves until the host closes the link.
-pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds) -> ExitCode {
-    match serve(env, max_watches, Box::leak(Box::new(bounds))) {
+pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds, doors: Doors) -> ExitCode {
+    match serve(env, max_watches, Box::leak(Box::new(bounds)), doors) {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             eprintln!("outboard-guest: {error}");
             ExitCode::FAILURE
@@ -48,7 +53,12 @@ pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds) -> ExitCode {
     }
 }
 
-fn serve(env: Env, max_watches: Option<u32>, bounds: &'static Bounds) -> io::Result<()> {
+fn serve(
+    env: Env,
+    max_watches: Option<u32>,
+    bounds: &'static Bounds,
+    doors: Doors,
+) -> io::Result<()> {
     sys::default_signals();
     // The file tools expand `~` as the commands' shell does.
     if let Some((_, home)) = env.iter().find(|(name, _)| name == "HOME") {
@@ -61,6 +71,7 @@ fn serve(env: Env, max_watches: Option<u32>, bounds: &'static Bounds) -> io::Res
         children: Children::default(),
         bounds,
         areas: Areas::open()?,
+        mirror: Mutex::new(Mirror::new(doors)),
         watcher,
         relay: Relay::default(),
     });
@@ -119,11 +130,27 @@ impl Guest {
                 send_listings(&mut channel, listings)
             }
             Request::Changes => {
+                let touched = lock(&self.mirror).is_touched(&mut lock(&self.watcher));
+                if touched && channel.send(&Reply::MemoryTouched).is_err() {
+                    return;
+                }
                 let changes = lock(&self.watcher).changes(&self.areas);
                 match changes {
                     Changes::In(listings) => send_listings(&mut channel, listings),
                     Changes::Anywhere => Ok(Reply::Anywhere),
                 }
+            }
+            Request::Mirror(setup) => {
+                Ok(self.set_up_memory(setup).map_or_else(failed, |()| Reply::Done))
+            }
+            Request::Refresh(puts) => {
+                large = true;
+                Ok(Reply::Skipped(lock(&self.mirror).refresh(&mut lock(&self.watcher), puts)))
+            }
+            Request::Collect { last } => {
+                large = true;
+                let found = lock(&self.mirror).collect(&mut lock(&self.watcher), last);
+                send_found(&mut channel, found)
             }
             Request::Fetch(path) => send_file(&mut channel, self.areas.open_file(&path)),
             Request::ReadLink(path) => {
@@ -136,6 +163,15 @@ impl Guest {
         if large {
             sys::trim_heap();
         }
+    }
+
+    fn set_up_memory(&self, Setup { dirs, link }: Setup) -> io::Result<()> {
+        if let Some(target) = link {
+            self.areas.memory_link.get_or_init(|| MemoryLink::new(target));
+            self.areas.plant_memory_link();
+            lock(&self.watcher).watch(&self.areas, &[MemoryLink::dir()]);
+        }
+        lock(&self.mirror).open(&dirs)
     }
 }
 
@@ -173,6 +209,23 @@ fn send_file(channel: &mut Channel, file: io::Result<File>) -> Result<Reply, Can
         }
         channel.send(&Reply::Bytes(bytes))?;
     }
+}
+
+/// Sends memory files in batches, and returns the reply that ends them.
+fn send_found(channel: &mut Channel, found: Vec<Found>) -> Result<Reply, Cancelled> {
+    let mut found = found.into_iter().peekable();
+    while found.peek().is_some() {
+        let (mut batch, mut size) = (Vec::new(), 0);
+        while let Some(item) = found.next_if(|_| size < BATCH_BYTES) {
+            size += item.path.len() + size_of::<Found>();
+            if let Finding::Written(content) = &item.what {
+                size += content.bytes.len();
+            }
+            batch.push(item);
+        }
+        channel.send(&Reply::Found(batch))?;
+    }
+    Ok(Reply::Done)
 }
 
 /// Sends listings in batches, and returns the reply that ends them.

@@ -29,14 +29,40 @@ pub fn fork_into(namespaces: c_int) -> io::Result<Option<Pid>> {
 }
 
 /// Closes every descriptor above stderr but `kept`. Only for moments when the program owns no other.
-pub fn close_strays(kept: Option<&OwnedFd>) -> io::Result<()> {
-    let kept = kept.map_or(2, |fd| fd.as_raw_fd() as u32);
-    let ranges = [(3, kept - 1), (kept + 1, u32::MAX)];
-    for (first, last) in ranges.into_iter().filter(|(first, last)| first <= last) {
+pub fn close_strays<'a>(kept: impl IntoIterator<Item = &'a OwnedFd>) -> io::Result<()> {
+    let mut kept: Vec<u32> = kept.into_iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    kept.sort_unstable();
+    let firsts = [3].into_iter().chain(kept.iter().map(|fd| fd + 1));
+    let ranges = firsts.zip(kept.iter().map(|fd| fd - 1).chain([u32::MAX]));
+    for (first, last) in ranges.filter(|(first, last)| first <= last) {
         // SAFETY: callers hold no other `OwnedFd`, so none is closed twice or used afterwards.
         check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0u32) })?;
     }
     Ok(())
+}
+
+pub enum Lease {
+    /// Keeps writers out.
+    Read,
+    /// Keeps everyone out.
+    Write,
+}
+
+/// Makes others wait to open the file until it is closed. Returns false if one has it open already.
+/// Where there are no leases, nobody is taken to.
+pub fn take_lease(file: BorrowedFd, lease: Lease) -> bool {
+    const F_SETSIG: c_int = 10;
+    let kind = match lease {
+        Lease::Read => libc::F_RDLCK,
+        Lease::Write => libc::F_WRLCK,
+    };
+    // SAFETY: both commands take an integer and touch no memory.
+    let taken = check(unsafe {
+        // The holder is sent a signal when someone waits. This one is ignored by default.
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind)
+    });
+    !taken.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 /// Sets `MOUNT_ATTR_*` flags on a mount and all below it, and cuts them off from their peers, so

@@ -9,6 +9,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use crate::areas::{Areas, path_of};
+use crate::memory_link::MemoryLink;
 
 /// `CLOSE_WRITE` is the only trace that a write through `mmap` leaves.
 const EVENTS: WatchFlags = WatchFlags::MODIFY
@@ -20,8 +21,17 @@ const EVENTS: WatchFlags = WatchFlags::MODIFY
     .union(WatchFlags::ONLYDIR)
     .union(WatchFlags::EXCL_UNLINK);
 
+/// What was seen in directories outside the areas.
+#[derive(Default)]
+pub struct Others {
+    /// By watch and name.
+    pub events: BTreeMap<(i32, Vec<u8>), ReadFlags>,
+    pub overflowed: bool,
+}
+
 #[derive(Default)]
 pub struct Watcher {
+    others: Others,
     /// Made on first use: closing one is slow, and many sandboxes never need it.
     inotify: Option<OwnedFd>,
     paths: HashMap<i32, AreaPath>,
@@ -55,18 +65,42 @@ impl Watcher {
     }
 
     pub fn changes(&mut self, areas: &Areas) -> Changes {
+        if areas.plant_memory_link() {
+            self.add(areas, &MemoryLink::dir());
+        }
         self.drain();
-        let dirty = mem::take(&mut self.dirty);
+        let mut dirty = mem::take(&mut self.dirty);
+        // A directory that was hidden for holding only the link may have to appear in its parent.
+        if dirty.contains(&MemoryLink::dir()) {
+            dirty.insert(AreaPath { path: Vec::new(), ..MemoryLink::dir() });
+        }
         if mem::take(&mut self.blind) || self.inotify.is_none() {
             return Changes::Anywhere;
         }
         Changes::In(self.list(areas, dirty.into_iter().collect()))
     }
 
-    fn add(&mut self, areas: &Areas, dir: &AreaPath) {
+    /// Watches a directory outside the areas, for changes and for `more`. A user has few inotify
+    /// instances, so there is one for all.
+    pub fn watch_other(&mut self, path: &str, more: WatchFlags) -> Option<i32> {
+        self.start();
+        let inotify = self.inotify.as_ref().filter(|_| self.watches.len() < self.max_watches)?;
+        inotify::add_watch(inotify, path, EVENTS | more).ok()
+    }
+
+    pub fn take_others(&mut self) -> Others {
+        self.drain();
+        mem::take(&mut self.others)
+    }
+
+    fn start(&mut self) {
         if self.inotify.is_none() {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         }
+    }
+
+    fn add(&mut self, areas: &Areas, dir: &AreaPath) {
+        self.start();
         let has_room = self.watches.len() < self.max_watches || self.watches.contains_key(dir);
         let Some(inotify) = self.inotify.as_ref().filter(|_| has_room) else {
             self.blind = true;
@@ -139,7 +173,12 @@ impl Watcher {
                 (size_of::<libc::inotify_event>() + name.map_or(0, <[u8]>::len)) as u64,
             );
             self.blind |= flags.contains(ReadFlags::QUEUE_OVERFLOW);
-            let Some(dir) = self.paths.get(&event.wd()) else { continue };
+            self.others.overflowed |= flags.contains(ReadFlags::QUEUE_OVERFLOW);
+            let Some(dir) = self.paths.get(&event.wd()) else {
+                let key = (event.wd(), name.unwrap_or_default().to_vec());
+                *self.others.events.entry(key).or_insert(flags) |= flags;
+                continue;
+            };
             if !self.dirty.contains(dir) {
                 self.dirty.insert(dir.clone());
             }

@@ -59,7 +59,7 @@ pub async fn admit(journal: &mut Journal, calls: Vec<OpenCall>) -> Result<Vec<Pe
                 let is_agent = matches!(tool, Tool::Agent(_));
                 let child =
                     is_agent.then(|| open.child.unwrap_or_else(|| journal.clock().new_id()));
-                let Setting { cwd, is_check } = state.setting(&open);
+                let Setting { cwd, is_check, .. } = state.setting(&open);
                 admitted.push(Call {
                     id: id.clone(),
                     tool,

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use outboard_core::event::{Body, Event};
 use outboard_core::history::Entry;
+use outboard_core::memory::{How, Trace, Version};
 use outboard_core::{EventId, Hash, SessionId, State};
+use outboard_store::memory::{Changes, Reading, Seen};
 use outboard_store::{Batch, Lease};
 
+use crate::memory::{View, touch};
 use crate::ports::{Clock, Stage, Store};
 use crate::service::{Observer, Update};
 use crate::{Error, Result};
@@ -23,6 +26,9 @@ pub struct Journal {
     state: State,
     pending: Vec<Entry>,
     blobs: Vec<Stage>,
+    reads: Vec<Reading>,
+    /// What a replay has in place of shared memory. Nothing is written to either.
+    stand_in: Option<View>,
     /// A commit failed, so the state is ahead of the log for good.
     broken: bool,
 }
@@ -54,6 +60,8 @@ impl Journal {
             state,
             pending,
             blobs,
+            reads: Vec::new(),
+            stand_in: None,
             broken: false,
         })
     }
@@ -124,7 +132,77 @@ impl Journal {
         self.blobs.push(blobs);
     }
 
+    /// The store's blobs, and those of a checkpoint that is not committed yet.
+    pub fn blobs(&self) -> Arc<dyn outboard_core::blob::BlobRead> {
+        self.blobs.last().map_or_else(|| self.store.blobs(), |stage| Arc::new(stage.clone()))
+    }
+
+    /// Shared memory as this session sees it.
+    pub fn memory(&self) -> View {
+        let own = || View { memory: self.store.memory(), sight: Arc::clone(self.state.sight()) };
+        self.stand_in.clone().unwrap_or_else(own)
+    }
+
+    pub(crate) fn stand_in_for_memory(&mut self, view: View) {
+        self.stand_in = Some(view);
+    }
+
+    /// Logs that the model was shown this version.
+    pub fn note_read(&mut self, version: &Version) {
+        let trace = self.memory().trace();
+        self.record_trace(Trace { files: vec![touch(version, How::Read)], ..trace });
+    }
+
+    /// Also puts its reads where they can be found by version.
+    pub(crate) fn record_trace(&mut self, trace: Trace) {
+        if self.stand_in.is_some() {
+            return;
+        }
+        let is_in_step = self.state.open_calls().next().is_some();
+        let (session, step, at) =
+            (self.id(), self.state.steps() + u64::from(is_in_step), self.clock.now());
+        let read = trace
+            .files
+            .iter()
+            .filter(|it| matches!(it.how, How::Read | How::Opened | How::Index { .. }));
+        let read = read.map(|it| (&it.store, Seen::Version(it.version)));
+        let searched =
+            trace.searched.iter().map(|store| (store, Seen::StoreAt(self.state.sight().clock)));
+        let reading =
+            |(store, seen): (&String, _)| Reading { store: store.clone(), seen, session, step, at };
+        self.reads.extend(read.chain(searched).map(reading));
+        self.record(Body::Memory(trace));
+    }
+
     pub async fn flush(&mut self) -> Result<()> {
+        self.commit(Changes::default()).await
+    }
+
+    /// Commits `changes` at once with what `record` records. Returns false, and is as it was
+    /// before, if others have written to memory in between.
+    pub(crate) async fn flush_with(
+        &mut self,
+        changes: Changes,
+        record: impl FnOnce(&mut Journal),
+    ) -> Result<bool> {
+        let (events, reads, next_seq) = (self.pending.len(), self.reads.len(), self.next_seq);
+        record(self);
+        if changes.is_empty() || self.stand_in.is_some() {
+            return Ok(true);
+        }
+        match self.commit(changes).await {
+            Err(Error::Store(outboard_store::Error::MemoryMoved)) => {}
+            committed => return committed.map(|()| true),
+        }
+        self.pending.truncate(events);
+        self.reads.truncate(reads);
+        let history = self.store.history(self.id()).await?;
+        self.state = State::fold(history.iter().chain(self.pending.iter().map(|it| &it.event)));
+        (self.next_seq, self.broken) = (next_seq, false);
+        Ok(false)
+    }
+
+    async fn commit(&mut self, memory: Changes) -> Result<()> {
         if self.broken {
             let id = self.id().short();
             let message = format!(
@@ -135,19 +213,20 @@ impl Journal {
         if self.pending.is_empty() {
             return Ok(());
         }
-        let entries = std::mem::take(&mut self.pending);
         let batch = Batch {
             session: self.lease.session,
             epoch: self.lease.epoch,
-            events: entries.iter().map(|entry| entry.event.clone()).collect(),
+            events: self.pending.iter().map(|entry| entry.event.clone()).collect(),
             summary: self.state.summary(),
-            blobs: std::mem::take(&mut self.blobs),
-            memory: Default::default(),
+            blobs: self.blobs.clone(),
+            memory: Changes { reads: self.reads.clone(), ..memory },
         };
         self.broken = true;
         self.store.commit(batch).await?;
         self.broken = false;
-        entries.iter().for_each(|entry| (self.observer)(Update::Logged(entry)));
+        self.blobs.clear();
+        self.reads.clear();
+        self.pending.drain(..).for_each(|entry| (self.observer)(Update::Logged(&entry)));
         Ok(())
     }
 

@@ -6,12 +6,14 @@ mod error;
 mod gate;
 mod journal;
 mod local;
+pub mod memories;
 pub mod memory;
 mod native;
 pub mod ports;
 mod prompt;
 mod seat;
 pub mod service;
+mod skills;
 
 pub use error::{Error, Result};
 pub use gate::Permit;

@@ -11,6 +11,7 @@ pub use outboard_model::Model;
 use outboard_policy::net::{Endpoint, Refusal};
 pub use outboard_sandbox::Lost;
 pub use outboard_store::{Stage, Store};
+pub use outboard_wire::memory::{Found, Occasion, Put, Skipped};
 pub use outboard_workspace::Checkpoint;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -67,6 +68,13 @@ pub trait Sandbox: Send + Sync {
 
     /// `None` where writes are not kept. `full` does not rely on change notifications.
     async fn checkpoint(&self, full: bool, blobs: Stage) -> Result<Option<Checkpoint>, Fault>;
+
+    /// Changes the files of shared memory, but for those that are in use. A store goes by its
+    /// place in the mount table.
+    async fn refresh_memory(&self, puts: Vec<Put>) -> Result<Vec<Skipped>, Lost>;
+
+    /// What commands have done to those files since the last time.
+    async fn collect_memory(&self, occasion: Occasion) -> Result<Vec<Found>, Lost>;
 
     /// Does nothing, and returns false, while any process of the agent's runs.
     async fn freeze(&self) -> Result<bool, Lost>;

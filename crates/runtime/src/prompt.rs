@@ -67,7 +67,8 @@ pub fn system(origin: &Origin, config: &Config) -> String {
         ));
     }
     for volume in &config.sandbox.volumes {
-        let mode = if volume.writable { "writable, and changes reach them at once" } else { "read-only" };
+        let mode =
+            if volume.writable { "writable, and changes reach them at once" } else { "read-only" };
         prompt.push_str(&format!(" {} holds files of the user's ({mode}).", volume.inside));
     }
     if config.sandbox.workspace_read_only {

@@ -16,16 +16,17 @@ pub use outboard_core::history::Entry;
 pub use outboard_core::replay::Difference;
 pub use outboard_model::Delta;
 pub use outboard_sandbox::doctor::Finding;
-pub use outboard_store::{Filter, SessionRow};
+pub use outboard_store::{Filter, Migrated, SessionRow};
 pub use outboard_workspace::{Applied, Branched, CacheInfo, ChangeKind, FileChange, Progress};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::Result;
 use crate::audit::Audit;
+use crate::memories::Memories;
 
 #[async_trait]
-pub trait Service: Audit + Send + Sync {
+pub trait Service: Audit + Memories + Send + Sync {
     /// Snapshots the project that holds `dir` and begins a session on it.
     async fn create(&self, dir: &Path, options: Options) -> Result<Box<dyn Session>>;
 
@@ -62,7 +63,13 @@ pub trait Service: Audit + Send + Sync {
     /// A new session from a step, or from the latest one.
     async fn fork(&self, id: SessionId, step: Option<u64>) -> Result<SessionId>;
 
-    async fn rewind(&self, id: SessionId, step: u64) -> Result<()>;
+    /// Returns what the abandoned steps wrote to shared memory.
+    async fn rewind(
+        &self,
+        id: SessionId,
+        step: u64,
+        revert_memory: bool,
+    ) -> Result<Vec<LeftBehind>>;
 
     async fn approvals(&self) -> Result<Vec<Approval>>;
 
@@ -76,6 +83,9 @@ pub trait Service: Audit + Send + Sync {
     async fn remove(&self, id: SessionId) -> Result<()>;
 
     async fn gc(&self) -> Result<Reclaimed>;
+
+    /// Copies this machine's own sessions and memory into the shared database.
+    async fn migrate(&self) -> Result<Migrated>;
 
     /// Every project's dependency caches.
     async fn caches(&self) -> Result<Vec<CacheInfo>>;
@@ -219,4 +229,15 @@ pub struct Reclaimed {
     pub bytes: u64,
     /// Sessions removed for being past `retention`.
     pub expired: HashSet<SessionId>,
+}
+
+/// A write to shared memory by a step that was rewound.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct LeftBehind {
+    pub path: String,
+    pub version: u64,
+    pub kind: outboard_core::memory::Kind,
+    pub reverted: bool,
+    /// Why it could not be.
+    pub refusal: Option<String>,
 }

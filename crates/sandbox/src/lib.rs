@@ -14,7 +14,7 @@ pub use client::{
     ProcessEvent, Stdin,
 };
 pub use limits::{Enforcement, Limiter, Limits, Usage};
-pub use native::{Cause, Grants, LaunchError, Mounts, Native, Sandbox, Spec, Volume};
+pub use native::{Cause, Grants, LaunchError, MemoryDir, Mounts, Native, Sandbox, Spec, Volume};
 pub use outboard_wire::launch::Plan;
 pub use outboard_wire::process::{Captured, Command, Ending, Exit, Output, Program, SpawnError};
 pub use seccomp::{Filter, ProfileError};

@@ -84,6 +84,14 @@ pub enum What {
     Scratch {
         mode: u32,
     },
+    /// The same for shared memory, or else the lent mount with this index. The guest can write to
+    /// its own even where commands cannot.
+    Memory {
+        read_only: bool,
+        lent: Option<usize>,
+    },
+    /// The mount at this path once more. Aliases are made last.
+    Alias(OsString),
     Proc,
     Terminals,
     File {
@@ -153,6 +161,8 @@ impl fmt::Display for Mount {
             What::Workspace | What::WorkspaceAlias => f.write_str("the workspace"),
             What::Session => f.write_str("the session's files"),
             What::Scratch { .. } => f.write_str("scratch"),
+            What::Memory { .. } => f.write_str("shared memory"),
+            What::Alias(of) => write!(f, "the same as {}", of.display()),
             What::Proc => f.write_str("proc"),
             What::Terminals => f.write_str("terminals"),
             What::File { .. } => f.write_str("generated"),

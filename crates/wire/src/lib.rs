@@ -4,6 +4,7 @@ pub mod file;
 pub mod frame;
 pub mod launch;
 pub mod limits;
+pub mod memory;
 pub mod message;
 pub mod process;
 pub mod scan;

@@ -5,6 +5,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::file::{FileCall, FileReply};
+use crate::memory::{Found, Put, Setup, Skipped};
 use crate::process::{Command, Exit, SpawnError};
 use crate::scan::{AreaPath, DirEntry, Listing};
 
@@ -26,7 +27,8 @@ pub enum Request {
     Busy,
     /// Answered by `Done`.
     Watch(Vec<AreaPath>),
-    /// Answered by `Anywhere`, or like `List`.
+    /// Answered by `MemoryTouched` if there is something to `Collect`, and then by `Anywhere`, or
+    /// like `List`.
     Changes,
     /// Answered by any `Listed`, then `Done`.
     List(Vec<AreaPath>),
@@ -40,6 +42,12 @@ pub enum Request {
     /// pieces from the host go to the client until `EndInput`. After a `Kill`, the guest delivers
     /// those and closes without waiting for the client.
     Accept,
+    /// Answered by `Done` or `Failed`.
+    Mirror(Setup),
+    /// Answered by `Skipped`.
+    Refresh(Vec<Put>),
+    /// Answered by any `Found`, then `Done`.
+    Collect { last: bool },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +70,9 @@ pub enum Reply {
     Accepted {
         port: u16,
     },
+    MemoryTouched,
+    Skipped(Vec<Skipped>),
+    Found(Vec<Found>),
 }
 
 /// Listings travel flat, so that the host can count entries as they arrive.

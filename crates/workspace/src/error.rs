@@ -55,9 +55,13 @@ pub enum Error {
     BadCommits(String),
     #[error("git {command} failed: {said}")]
     Git { command: String, said: String },
-    #[error("{dir:?} is {what}, which is too much to hand to an agent: run in a project's directory")]
+    #[error(
+        "{dir:?} is {what}, which is too much to hand to an agent: run in a project's directory"
+    )]
     NotAProject { dir: std::path::PathBuf, what: &'static str },
-    #[error("no room for the working copy at {path:?} ({cause}): free some space or run `outboard gc`")]
+    #[error(
+        "no room for the working copy at {path:?} ({cause}): free some space or run `outboard gc`"
+    )]
     NoRoom { path: std::path::PathBuf, cause: io::Error },
     #[error(
         "neither {dir:?} nor a temporary directory can hold an overlay's changes: put Outboard's \

@@ -9,7 +9,7 @@ use crate::error::{nearest, shown};
 use crate::layer::{Layer, Outcome};
 use crate::yaml::Node;
 
-pub const TOOLS: [&str; 12] = [
+pub const TOOLS: [&str; 13] = [
     "Bash",
     "Exec",
     "TaskStop",
@@ -20,12 +20,13 @@ pub const TOOLS: [&str; 12] = [
     "Grep",
     "TodoWrite",
     "WebFetch",
+    "Skill",
     "Agent",
     "Task",
 ];
 
 /// Rules for these are kept, so that one list can serve both programs.
-const CLAUDE_CODE_TOOLS: [&str; 16] = [
+const CLAUDE_CODE_TOOLS: [&str; 15] = [
     "AskUserQuestion",
     "BashOutput",
     "EnterPlanMode",
@@ -38,7 +39,6 @@ const CLAUDE_CODE_TOOLS: [&str; 16] = [
     "NotebookEdit",
     "NotebookRead",
     "PowerShell",
-    "Skill",
     "SlashCommand",
     "TaskOutput",
     "WebSearch",

@@ -113,7 +113,7 @@ impl Rehearsal<'_> {
 
     /// Whether it would only have been asked about, and on what ground.
     fn call(&mut self, state: &State, open: &OpenCall, event: &Event) -> Option<(bool, Ground)> {
-        let (profile, asked) = match gate::verdict(state.rules(), open, state.cwd()) {
+        let (profile, asked) = match gate::verdict(state, open) {
             Verdict::Allow { profile } => (profile, None),
             Verdict::Ask { rule, reason, profile } => (profile, Some((true, (rule, reason)))),
             Verdict::Deny { rule, reason } => return Some((false, (rule, reason))),

@@ -37,7 +37,7 @@ impl Needs {
                 let (project, home) = (state.origin().root.clone(), state.terms().home.clone());
                 let (tool, input) = (open.call.name.as_str(), &open.call.input);
                 let subject = Subject { tool, input, cwd: state.cwd() };
-                for rule in narrowest(&subject, &Places { project, home }) {
+                for rule in narrowest(&subject, &Places { project, home, twins: Vec::new() }) {
                     self.allow.insert(rule.to_string());
                     if let Some(profile) = profile {
                         self.profile_rules.insert(rule.to_string(), profile.clone());

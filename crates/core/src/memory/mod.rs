@@ -5,6 +5,7 @@ mod blame;
 mod limits;
 mod merge;
 pub mod mounts;
+mod sight;
 mod write;
 
 use std::fmt;
@@ -16,6 +17,7 @@ pub use self::blame::Blame;
 pub use self::limits::*;
 pub use self::merge::{Clash, merge};
 pub use self::mounts::{Access, Mount, Mounts};
+pub use self::sight::{How, INDEX, Key, Seen, Sight, Touch, Trace, builds_on};
 pub use self::write::{Decision, decide, describe_change};
 use crate::SessionId;
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Holds nothing but stores.
+pub const MEMORY: &str = "/mnt/memory";
 pub const PROJECT: &str = "/mnt/memory/project";
 pub const TEAM: &str = "/mnt/memory/team";
 pub const USER: &str = "/mnt/memory/user";
@@ -61,6 +63,12 @@ impl Mounts {
 
     pub fn stores(&self) -> Vec<String> {
         self.iter().map(|mount| mount.store.clone()).collect()
+    }
+
+    /// For each store that has aliases, all its paths.
+    pub fn twins(&self) -> Vec<Vec<String>> {
+        let aliased = self.iter().filter(|mount| !mount.aliases.is_empty());
+        aliased.map(|mount| mount.places().map(str::to_owned).collect()).collect()
     }
 
     pub fn at(&self, path: &str) -> Option<&Mount> {

@@ -53,6 +53,7 @@ impl State {
                 if let Some(setting) = setting {
                     self.cwd.clone_from(&setting.cwd);
                     self.replays_check = setting.is_check;
+                    self.skills.replayed = Some(setting.skills.clone());
                 }
                 self.request(call);
             }

@@ -176,7 +176,9 @@ impl State {
     /// Where and how the call runs, if it runs now.
     pub fn setting(&self, open: &OpenCall) -> Setting {
         let is_check = self.is_check(open) || self.replays_check;
-        Setting { cwd: if is_check { self.origin.start_dir() } else { self.cwd.clone() }, is_check }
+        let cwd = if is_check { self.origin.start_dir() } else { self.cwd.clone() };
+        let skills = self.skills.active().filter(|_| !is_check).map(|skill| skill.name.clone());
+        Setting { cwd, is_check, skills: skills.collect() }
     }
 
     /// Compiles permissions for this session's paths.

@@ -104,6 +104,13 @@ fn table() -> Vec<Entry> {
             "Fetches a page from an allowed host and returns its text, HTML as Markdown.",
         ),
         Entry::new(
+            super::SKILL,
+            skill,
+            "Loads a skill: instructions for a particular job, which you then follow. Skills are \
+             NAME/SKILL.md in /mnt/skills and in the project's .claude/skills. One that was added \
+             after they were listed loads too.",
+        ),
+        Entry::new(
             AGENT,
             |input| Ok(Tool::Agent(input)),
             "Hands a task to a sub-agent with a fresh context, the same workspace and your other \
@@ -124,6 +131,14 @@ fn bash(input: BashInput) -> Result<Tool, String> {
         return Err("`command` holds a NUL character; write it as $'\\0' or use printf".to_owned());
     }
     Ok(Tool::Bash(input))
+}
+
+fn skill(input: super::SkillInput) -> Result<Tool, String> {
+    let most = super::MAX_SKILL_ARGS_BYTES;
+    match input.args.as_ref().is_some_and(|args| args.len() > most) {
+        true => Err(format!("`args` is over {most} bytes; put long text in a file, and name that")),
+        false => Ok(Tool::Skill(input)),
+    }
 }
 
 /// The tools that a model is offered in such a session.

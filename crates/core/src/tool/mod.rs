@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 
 pub const BASH: &str = "Bash";
 pub const AGENT: &str = "Agent";
+pub const SKILL: &str = "Skill";
 /// `outboard exec`. No model is offered it.
 pub const EXEC: &str = "Exec";
 
 /// The longest shell command.
 pub const MAX_COMMAND_BYTES: usize = 1_000_000;
+/// The longest arguments of a skill.
+pub const MAX_SKILL_ARGS_BYTES: usize = 100_000;
 
 /// A call whose input has passed its schema.
 #[derive(Debug, Clone, PartialEq)]
@@ -24,6 +27,7 @@ pub enum Tool {
     File(FileCall),
     TodoWrite(TodoInput),
     WebFetch(FetchInput),
+    Skill(SkillInput),
     Agent(AgentInput),
     Exec(ExecInput),
 }
@@ -36,11 +40,12 @@ impl Tool {
             Tool::File(FileCall::Read(_) | FileCall::Glob(_) | FileCall::Grep(_))
                 | Tool::TodoWrite(_)
                 | Tool::WebFetch(_)
+                | Tool::Skill(_)
         )
     }
 
     pub fn needs_sandbox(&self) -> bool {
-        !matches!(self, Tool::TodoWrite(_) | Tool::WebFetch(_) | Tool::Agent(_))
+        !matches!(self, Tool::TodoWrite(_) | Tool::WebFetch(_) | Tool::Skill(_) | Tool::Agent(_))
     }
 
     pub fn runs_commands(&self) -> bool {
@@ -106,6 +111,14 @@ pub struct FetchInput {
     pub prompt: Option<String>,
     /// Characters to skip, to read on in a long page.
     pub offset: Option<usize>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct SkillInput {
+    /// The skill's exact name, without a slash.
+    pub skill: String,
+    /// Its arguments, if it takes any.
+    pub args: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]

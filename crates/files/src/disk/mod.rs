@@ -1,33 +1,25 @@
 //! The file tools on a real file system.
 
-mod glob;
-mod grep;
-mod guard;
-mod paths;
+mod walk;
 mod write;
 
 use std::fs::{self, File, FileType};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::time::SystemTime;
 
-use outboard_wire::file::{EditInput, FileCall, FileReply};
+use outboard_wire::file::{FileCall, FileReply};
 use rustix::fs::{Mode, OFlags};
 
-use self::guard::Guard;
-use crate::excerpt::{counted, excerpt};
-use crate::text::{Encoding, Endings, read_head};
-use crate::{Error, Result, Stop, edit, read};
-
-/// Glob and Grep then reply with what they have found.
-const SEARCH_TIME: Duration = Duration::from_secs(20);
-/// Enough to reach the end of a file of tens of gigabytes.
-const READ_TIME: Duration = Duration::from_secs(120);
-/// Errors can quote their input, which may be of any size.
-const MAX_ERROR_BYTES: usize = 12_000;
+pub use self::write::MAX_SYMLINKS;
+use crate::gaps::SharedGaps;
+use crate::guard::Guard;
+use crate::pattern::{Pattern, States};
+use crate::source::{Entries, Kind, Source, Visitor};
+use crate::{Error, Result, lock, paths, tools};
 
 /// Calls run in parallel, and two edits of one file must not lose one of them.
 static WRITING: Mutex<()> = Mutex::new(());
@@ -40,102 +32,78 @@ pub fn perform(
     guarded: &[String],
     cancelled: &AtomicBool,
 ) -> FileReply {
-    let given = match call {
-        FileCall::Read(input) => &input.file_path,
-        FileCall::Write(input) => &input.file_path,
-        FileCall::Edit(input) => &input.file_path,
-        FileCall::Glob(input) => directory(&input.path),
-        FileCall::Grep(input) => directory(&input.path),
-    };
-    let (path, guard) =
-        match paths::resolve(given, cwd).and_then(|path| Ok((path, Guard::new(guarded)?))) {
-            Ok(both) => both,
-            Err(error) => return FileReply::Error(error.to_string()),
+    let _turn = matches!(call, FileCall::Write(_) | FileCall::Edit(_)).then(|| lock(&WRITING));
+    tools::perform(&Disk, call, cwd, guarded, cancelled)
+}
+
+pub struct Disk;
+
+impl Source for Disk {
+    type File = File;
+
+    fn resolve(&self, given: &str, cwd: &Path) -> Result<PathBuf> {
+        paths::resolve(given, cwd)
+    }
+
+    fn is_dir(&self, path: &Path) -> io::Result<bool> {
+        Ok(fs::metadata(path)?.is_dir())
+    }
+
+    fn is_guarded(&self, path: &Path, guard: &Guard) -> bool {
+        guard.forbids(path)
+    }
+
+    fn open(&self, path: &Path) -> Result<(File, u64)> {
+        let file = open(path)?;
+        let size = file.metadata()?.len();
+        Ok((file, size))
+    }
+
+    fn replace(&self, path: &Path, content: &[u8]) -> Result<()> {
+        write::replace(path, content)
+    }
+
+    /// The directory is not listed if the pattern names them all.
+    fn candidates(&self, pattern: &Pattern, states: &States, dir: &Path) -> io::Result<Entries> {
+        let mut entries = Entries::new();
+        let mut add = |name: std::ffi::OsString, kind: FileType| {
+            let kind = match kind.is_dir() {
+                true => Kind::Dir,
+                false if kind.is_symlink() && dir.join(&name).is_dir() => Kind::LinkToDir,
+                false => Kind::Other,
+            };
+            entries.insert(name, kind);
         };
-    let mut message = match run(call, &path, cwd, &guard, cancelled) {
-        Ok(reply) => return reply,
-        Err(
-            error @ (Error::Cancelled
-            | Error::Regex(_)
-            | Error::Glob(_)
-            | Error::GlobTooLarge { .. }
-            | Error::UnknownType(_)),
-        ) => error.to_string(),
-        Err(Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
-            let hint = paths::hint(given, &path, cwd, &guard);
-            format!("{}: {}", excerpt(given, 0), Error::Missing { hint })
+        if pattern.needs_listing(states) {
+            for entry in fs::read_dir(dir)? {
+                let entry = entry?;
+                add(entry.file_name(), entry.file_type()?);
+            }
         }
-        Err(error) => format!("{}: {error}", excerpt(given, 0)),
-    };
-    message.truncate(message.floor_char_boundary(MAX_ERROR_BYTES));
-    FileReply::Error(message)
-}
-
-fn directory(path: &Option<String>) -> &str {
-    path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
-}
-
-fn run(
-    call: &FileCall,
-    path: &Path,
-    cwd: &Path,
-    guard: &Guard,
-    cancelled: &AtomicBool,
-) -> Result<FileReply> {
-    let check = || if cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) };
-    let writes = matches!(call, FileCall::Write(_) | FileCall::Edit(_));
-    let _turn = writes.then(|| WRITING.lock().unwrap_or_else(PoisonError::into_inner));
-    check()?;
-    if guard.forbids(path) {
-        return Err(Error::Guarded);
+        for name in pattern.literals(states) {
+            if let Ok(entry) = fs::symlink_metadata(dir.join(name)) {
+                add(name.into(), entry.file_type());
+            }
+        }
+        Ok(entries)
     }
-    let stop = Stop::new(cancelled, SEARCH_TIME);
-    let reply = match call {
-        // A write that has begun is finished and reported, cancelled or not.
-        FileCall::Write(input) => return write_file(path, &input.file_path, &input.content),
-        FileCall::Edit(input) => return edit_file(path, input),
-        FileCall::Read(input) => read::show(open(path)?, input, stop.restart(READ_TIME)),
-        FileCall::Glob(input) => {
-            glob::run(&input.pattern, path, cwd, guard, stop).map(FileReply::Text)
-        }
-        FileCall::Grep(input) => grep::run(input, path, cwd, guard, stop).map(FileReply::Text),
-    };
-    check()?;
-    reply
-}
 
-fn write_file(path: &Path, name: &str, content: &str) -> Result<FileReply> {
-    let old_head = open(path).ok().and_then(|mut file| read_head(&mut file).ok());
-    let verb = if path.exists() { "Replaced" } else { "Created" };
-    write::replace(path, content.as_bytes())?;
-    let mut reply = format!("{verb} {name} ({}).", counted(content.lines().count() as u64, "line"));
-    // Read hides these, so the model cannot know that it dropped them.
-    if let Some(head) = old_head
-        && let Some((encoding, bom)) = Encoding::detect(&head)
-    {
-        if encoding != Encoding::Bytes || head.utf8_chunks().nth(1).is_some() {
-            reply += " It had another encoding and is now UTF-8; Edit keeps the encoding.";
-        } else if bom > 0 && !content.starts_with('\u{FEFF}') {
-            reply += " It had a byte order mark and now has none; Edit keeps it.";
-        }
-        if encoding.decode(&head, Endings::Exact).contains("\r\n") && !content.contains("\r\n") {
-            reply += " It had CRLF line endings and now has LF; Edit keeps line endings.";
-        }
+    fn modified(&self, path: &Path) -> Option<SystemTime> {
+        fs::symlink_metadata(path).and_then(|file| file.modified()).ok()
     }
-    Ok(FileReply::Text(reply))
-}
 
-fn edit_file(path: &Path, input: &EditInput) -> Result<FileReply> {
-    if input.old_string.is_empty() && !path.exists() {
-        return write_file(path, &input.file_path, &input.new_string);
+    fn walk<'v>(
+        &self,
+        root: &Path,
+        gaps: &SharedGaps,
+        visitor: &dyn Fn() -> Visitor<'v, File>,
+    ) -> Result<()> {
+        walk::walk(root, gaps, visitor)
     }
-    let file = open(path)?;
-    edit::check_size(file.metadata()?.len().try_into().unwrap_or(usize::MAX))?;
-    let mut before = Vec::new();
-    file.take(edit::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut before)?;
-    let edited = edit::apply(&before, input)?;
-    write::replace(path, &edited.bytes)?;
-    Ok(FileReply::Text(edited.report(&input.file_path)))
+
+    fn hint(&self, given: &str, path: &Path, cwd: &Path, guard: &Guard) -> String {
+        paths::hint(given, path, cwd, guard)
+    }
 }
 
 /// Opens a regular file. Others are refused unopened, since opening a device or a FIFO has effects.
@@ -159,62 +127,5 @@ fn require_regular(kind: FileType) -> Result<()> {
         _ if kind.is_fifo() => Err(Error::Special("named pipe")),
         _ if kind.is_socket() => Err(Error::Special("socket")),
         _ => Err(Error::Special("device")),
-    }
-}
-
-/// What a search could not look at. Without it, "no matches" would claim too much.
-#[derive(Default)]
-struct Gaps {
-    count: u64,
-    /// The least in sort order, so that the reply does not depend on the order of the walk.
-    example: Option<String>,
-    timed_out: bool,
-    /// How many paths a rule kept out.
-    guarded: u64,
-}
-
-impl Gaps {
-    fn add(&mut self, what: String) {
-        self.count += 1;
-        self.example = self.example.take().into_iter().chain([what]).min();
-    }
-
-    fn append_to(&self, reply: &mut String, stop: Stop) {
-        if let Some(example) = &self.example {
-            let paths = counted(self.count, "path");
-            *reply += &format!("\n[Could not search {paths}, such as {}]", excerpt(example, 0));
-        }
-        if self.guarded > 0 {
-            let paths = counted(self.guarded, "path");
-            *reply += &format!("\n[A permission rule left out {paths}.]");
-        }
-        if self.timed_out {
-            let reason = stop.reason();
-            *reply += &format!("\n[{reason}, so this is incomplete. Search a narrower path.]");
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use outboard_wire::file::GrepInput;
-
-    use super::*;
-
-    #[test]
-    fn searches_out_of_time_say_that_they_are_incomplete() {
-        let dir = tempfile::tempdir().unwrap();
-        let (dir, cancelled) = (dir.path(), AtomicBool::new(false));
-        fs::write(dir.join("a"), "x").unwrap();
-        let stop = Stop::new(&cancelled, Duration::ZERO);
-        let input = GrepInput { pattern: "x".into(), ..Default::default() };
-        let guard = &Guard::default();
-        for reply in
-            [grep::run(&input, dir, dir, guard, stop), glob::run("**", dir, dir, guard, stop)]
-        {
-            let reply = reply.unwrap();
-            assert!(reply.starts_with("No files found"), "{reply}");
-            assert!(reply.contains("time limit of 0 seconds, so this is incomplete"), "{reply}");
-        }
     }
 }

@@ -59,7 +59,7 @@ fn landlock(plan: &Plan) -> std::result::Result<(), Box<dyn std::error::Error + 
         let access = match mount.what {
             What::Workspace | What::Session | What::Scratch { .. } => all,
             What::Volume { writable: true, .. } | What::Cache(_) => all,
-            What::Layer { .. } | What::Borrowed(_) => all,
+            What::Layer { .. } | What::Borrowed(_) | What::Memory { .. } => all,
             What::Device(_) | What::Terminals | What::Proc => AccessFs::from_file(NEWEST),
             _ => continue,
         };

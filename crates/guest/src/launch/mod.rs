@@ -29,6 +29,7 @@ use rustix::process::Signal;
 
 use self::monitor::Monitor;
 use crate::bounds::Bounds;
+use crate::mirror::Doors;
 use crate::{serve, sys};
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -77,8 +78,8 @@ fn launch() -> Result<ExitCode> {
     let (to_child, to_monitor) = UnixStream::pair().step("make a socket")?;
     let Some(pid) = sys::fork_into(NAMESPACES).during(Stage::Namespaces, CREATE_NAMESPACES)? else {
         drop(to_child);
-        let (plan, bounds) = enter(to_monitor)?;
-        return Ok(serve::run(plan.env, plan.max_watches, bounds));
+        let (plan, bounds, doors) = enter(to_monitor)?;
+        return Ok(serve::run(plan.env, plan.max_watches, bounds, doors));
     };
     drop(to_monitor);
 
@@ -113,7 +114,7 @@ fn launch() -> Result<ExitCode> {
 }
 
 /// Turns the new process into a confined first process. The order matters throughout.
-fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds)> {
+fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds, Doors)> {
     root::unshare_propagation()?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).step("set the host name")?;
     let socket =
@@ -130,16 +131,16 @@ fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds)> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("set the death signal")?;
 
-    if plan.stand_in.is_some() {
-        root::build(&plan, &mut || pass::receive(&monitor))?;
+    let doors = if plan.stand_in.is_some() {
+        root::build(&plan, &mut || pass::receive(&monitor))?
     } else {
         // All are opened first, because building hides a part of the host's tree.
         let lent = (0..plan.borrowed).map(|_| pass::receive(&monitor).step("borrow a mount"));
         let own = sources::of(&plan).map(|source| source.open(None));
         let trees: Vec<_> = lent.chain(own).collect::<Result<_>>()?;
         let mut trees = trees.into_iter();
-        root::build(&plan, &mut || trees.next().ok_or(io::ErrorKind::NotFound.into()))?;
-    }
+        root::build(&plan, &mut || trees.next().ok_or(io::ErrorKind::NotFound.into()))?
+    };
     // It may have died before the death signal was set.
     still_open(monitor).step("find the monitor")?;
 
@@ -150,11 +151,12 @@ fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds)> {
     if let Some(filter) = seccomp::against_set_id(&plan) {
         sys::install_seccomp(&filter).step("forbid set-user-id files")?;
     }
-    sys::close_strays(warden.as_ref()).step("close descriptors")?;
+    sys::close_strays(warden.iter().chain(doors.iter().map(|(_, door)| door)))
+        .step("close descriptors")?;
     let bounds = Bounds::new(warden, &plan.bounds.filter).step("come under the limits")?;
     // The control socket goes last, so that every failure above could be reported on it.
     silence(&[rustix::stdio::dup2_stderr]).step("close the control socket")?;
-    Ok((plan, bounds))
+    Ok((plan, bounds, doors))
 }
 
 fn still_open(mut socket: UnixStream) -> io::Result<()> {

@@ -16,6 +16,7 @@ use rustix::mount::{
 
 use super::sources::{READ_ONLY, clone_tree};
 use super::{Result, Step, layer, scratch};
+use crate::mirror::Doors;
 use crate::sys;
 
 /// Where the parts are laid out. Any directory would do: no source is looked up through it, and
@@ -37,7 +38,7 @@ pub fn unshare_propagation() -> Result<()> {
 /// Yields any borrowed trees, and then those of `sources::of`, in order.
 type NextSource<'a> = &'a mut dyn FnMut() -> io::Result<OwnedFd>;
 
-pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
+pub fn build(plan: &Plan, next_source: NextSource) -> Result<Doors> {
     // The user's umask is for the agent's files, and is put back for them.
     let umask = rustix::process::umask(Mode::empty());
     rustix::mount::mount("tmpfs", BENCH, "tmpfs", PLAIN, None).step("mount a tmpfs")?;
@@ -45,7 +46,9 @@ pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
     let areas = lay_out_areas(plan, next_source)?;
 
     let mut root = Root::new(areas, plan.bounds.scratch).step("make the root")?;
-    for mount in &plan.mounts {
+    let (aliases, others): (Vec<_>, Vec<_>) =
+        plan.mounts.iter().partition(|mount| matches!(mount.what, What::Alias(_)));
+    for mount in others.into_iter().chain(aliases) {
         let stage = if mount.what == What::Proc { Stage::Proc } else { Stage::Other };
         root.apply(mount, next_source).during(stage, format_args!("set up {mount}"))?;
     }
@@ -58,7 +61,7 @@ pub fn build(plan: &Plan, next_source: NextSource) -> Result<()> {
     rustix::mount::mount_remount("/", PLAIN | MountFlags::BIND | MountFlags::RDONLY, "")
         .step("make the root read-only")?;
     rustix::process::umask(umask);
-    Ok(())
+    Ok(root.doors)
 }
 
 /// Where the workspace and the session's files are on the bench.
@@ -139,6 +142,7 @@ struct Root {
     covers: usize,
     scratch_size: Option<u64>,
     layers: usize,
+    doors: Doors,
 }
 
 impl Root {
@@ -146,7 +150,7 @@ impl Root {
         let top = create("tmpfs", &[("mode", "755")], PLAIN_ATTRIBUTES)?;
         place(&top, "root")?;
         let ours = vec![fstat(&top)?.st_dev];
-        Ok(Root { top, areas, ours, covers: 0, scratch_size, layers: 0 })
+        Ok(Root { top, areas, ours, covers: 0, scratch_size, layers: 0, doors: Doors::new() })
     }
 
     fn apply(&mut self, Mount { target, what }: &Mount, next_source: NextSource) -> io::Result<()> {
@@ -181,6 +185,19 @@ impl Root {
                 self.ours.push(fstat(&tree)?.st_dev);
                 self.mount(&tree, target)
             }
+            What::Memory { read_only, lent } => {
+                let tree = match lent {
+                    Some(index) => clone_tree(CWD, format!("borrowed{index}"))?,
+                    None => scratch::directory(0o755, self.scratch_size)?,
+                };
+                self.mount(&tree, target)?;
+                if *read_only {
+                    self.doors.push((target.into(), clone_tree(&tree, "")?));
+                    sys::restrict_tree(tree.as_fd(), READ_ONLY, None)?;
+                }
+                Ok(())
+            }
+            What::Alias(of) => self.mount(&clone_tree(self.find(Path::new(of))?, "")?, target),
             What::Proc => {
                 let proc =
                     create("proc", &[], PLAIN_ATTRIBUTES | MountAttrFlags::MOUNT_ATTR_NOEXEC)?;

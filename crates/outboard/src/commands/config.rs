@@ -46,13 +46,17 @@ impl Init {
 impl Trust {
     pub fn run(self, app: &App) -> Result {
         let Trusted { path, granted } = outboard_config::trust(&app.home, &app.project_root()?)?;
-        let said = format!("Trusted {} as it is now. After an edit, trust it again.", path.display());
+        let said =
+            format!("Trusted {} as it is now. After an edit, trust it again.", path.display());
         let mut lines = vec![Line::plain(said)];
         if !granted.is_empty() {
             lines.push(Line::of(Style::Yellow, "Now in effect:"));
             lines.extend(granted.iter().map(|what| Line::plain(format!("  {what}"))));
         }
-        app.print(&json!({ "type": "trusted", "path": path.to_string_lossy(), "granted": granted }), lines)
+        app.print(
+            &json!({ "type": "trusted", "path": path.to_string_lossy(), "granted": granted }),
+            lines,
+        )
     }
 }
 

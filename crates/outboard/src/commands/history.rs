@@ -23,6 +23,9 @@ pub struct Rewind {
     /// The last step to keep; 0 is the start
     #[arg(long, value_name = "STEP")]
     to: u64,
+    /// Also undo what the later steps wrote to shared memory
+    #[arg(long)]
+    revert_memory: bool,
 }
 
 impl Fork {
@@ -45,12 +48,29 @@ impl Fork {
 impl Rewind {
     pub async fn run(self, app: &App) -> Result {
         let (id, step) = (app.resolve(&self.id).await?, self.to);
-        app.service.rewind(id, step).await?;
+        let left = app.service.rewind(id, step, self.revert_memory).await?;
         let resume = app.resume_command(id);
         let said = format!(
             "Rewound {} to step {step}. `{resume} \"MESSAGE\"` goes on from there.",
             id.short()
         );
-        app.print(&json::object("rewound", id, json!({ "step": step })), [Line::plain(said)])
+        let mut lines = vec![Line::plain(said)];
+        if !left.is_empty() {
+            lines.push(Line::plain(match self.revert_memory {
+                true => "The later steps wrote to shared memory:",
+                false => "These writes to shared memory stay; `outboard memory revert VERSION` undoes one:",
+            }));
+        }
+        lines.extend(left.iter().map(|write| {
+            let fate = match &write.refusal {
+                Some(refusal) => {
+                    format!("  not reverted: {}", refusal.lines().next().unwrap_or_default())
+                }
+                None if write.reverted => "  reverted".to_owned(),
+                None => String::new(),
+            };
+            Line::plain(format!("  version {}  {}{fate}", write.version, write.path))
+        }));
+        app.print(&json::object("rewound", id, json!({ "step": step, "memory": left })), lines)
     }
 }

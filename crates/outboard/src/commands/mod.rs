@@ -12,6 +12,8 @@ mod doctor;
 mod exec;
 mod export;
 mod history;
+mod memory;
+mod migrate;
 mod policy;
 mod replay;
 mod run;
@@ -52,6 +54,8 @@ pub enum Command {
     Approve(approvals::Approve),
     /// Refuse a waiting call
     Deny(approvals::Deny),
+    /// Read, review and repair shared memory and skills
+    Memory(memory::Args),
     /// Print every call, decision, approval and connection; verify or redact the log
     Audit(audit::Args),
     /// Try a config on a call, a host or recorded sessions, or have one suggested
@@ -60,6 +64,8 @@ pub enum Command {
     Rm(upkeep::Remove),
     /// Reclaim the space that no session needs
     Gc(upkeep::Collect),
+    /// Copy this machine's sessions and memory into OUTBOARD_DATABASE_URL
+    Migrate(migrate::Args),
     /// List or clear dependency caches
     Cache(cache::Args),
     /// Write a first outboard.yaml for the project
@@ -93,10 +99,12 @@ impl Command {
             Command::Approvals(args) => args.run(app).await,
             Command::Approve(args) => args.run(app).await,
             Command::Deny(args) => args.run(app).await,
+            Command::Memory(args) => args.run(app).await,
             Command::Audit(args) => args.run(app).await,
             Command::Policy(args) => args.run(app).await,
             Command::Rm(args) => args.run(app).await,
             Command::Gc(args) => args.run(app).await,
+            Command::Migrate(args) => args.run(app).await,
             Command::Cache(args) => args.run(app).await,
             Command::Init(args) => args.run(app),
             Command::Trust(args) => args.run(app),

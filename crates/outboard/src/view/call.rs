@@ -61,6 +61,9 @@ pub fn subject(call: &Call) -> String {
             Some(path) => format!("{pattern} in {path}"),
             None => pattern.to_owned(),
         }),
+        "Skill" => {
+            field("skill").map(|name| format!("{name} {}", field("args").unwrap_or_default()))
+        }
         "TodoWrite" => Some(String::new()),
         _ => field("url").or(field("description")).or(field("task_id")).map(str::to_owned),
     };
@@ -110,6 +113,8 @@ pub fn result(call: &Call, result: &CallResult, is_check: bool, full: bool) -> V
         _ if result.is_error => (Fold::OTHER, &text, |line| Line::of(Style::Red, line)),
         "TodoWrite" => return under_heading(Fold::CHECKLIST.unless(full).lines(&text, task)),
         "Edit" => (Fold::DIFF, text.find("\n@@ ").map_or(&text, |at| &text[at..]), diff),
+        // Outboard's own lines come first: which version, and what it is and is not granted.
+        "Skill" if !full => (Fold::NOT, text.split("\n\n").next().unwrap_or_default(), dim),
         "Read" if !full && text.contains('\n') => {
             let numbered = text.lines().filter(|line| !line.starts_with('[')).count();
             (Fold::OTHER, &counted(numbered, "line"), dim)

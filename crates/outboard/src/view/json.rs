@@ -200,6 +200,9 @@ fn describe(entry: &Entry) -> Option<(&'static str, Value)> {
         (Body::Notice { text } | Body::LossNotice { text }, _) => {
             ("notice", json!({ "text": text }))
         }
+        (Body::Memory(trace), _) if !trace.files.is_empty() || !trace.searched.is_empty() => {
+            ("memory", json!({ "files": trace.files, "searched": trace.searched }))
+        }
         (Body::Withheld { calls, error }, _) => {
             ("withheld", json!({ "call_ids": calls, "cause": error }))
         }

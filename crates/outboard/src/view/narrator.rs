@@ -104,6 +104,9 @@ impl Narrator {
             (Body::LossNotice { text }, _) if self.full => {
                 aside(Style::Dim, format!("note: {text}"))
             }
+            (Body::Memory(trace), _) if !trace.untold.is_empty() => {
+                aside(Style::Yellow, format!("! {}", trace.untold.join(" ")))
+            }
             (Body::Withheld { calls, error }, _) => {
                 let withheld = counted(calls.len(), "result");
                 aside(

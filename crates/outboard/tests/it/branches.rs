@@ -106,3 +106,17 @@ fn a_damaged_blob_is_named_and_harms_no_other_session() {
     world.run(&["apply", &healthy]).ok();
     assert_eq!(world.read("a"), "fine\n");
 }
+
+#[test]
+fn calls_that_are_no_longer_on_record_are_not_passed_as_the_same() {
+    let world = World::new();
+    let script = world.script_of(json!({
+        "turns": [turn(&[("Agent", json!({ "description": "help", "prompt": "Write." }))])],
+        "agents": { "help": [turn(&[bash("echo a > a")])] },
+    }));
+    let id = world.run(&["run", "--json", "--model", &script, "Go."]).ok().id();
+    let fork = fork(&world, &id, "1");
+    world.run(&["replay", "--execute", &fork]).ok();
+    world.run(&["rm", &id]).ok();
+    world.run(&["replay", "--execute", &fork]).exits(1).prints("step 1 cannot be run again");
+}

@@ -37,6 +37,8 @@ pub struct Places {
     pub project: String,
     /// What `~` stands for.
     pub home: String,
+    /// Sets of directories that are each one and the same, such as a memory store and its aliases.
+    pub twins: Vec<Vec<String>>,
 }
 
 /// A call to be judged. `Exec` has `{ argv }` and is judged by the Bash rules.

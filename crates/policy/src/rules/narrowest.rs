@@ -94,7 +94,7 @@ mod tests {
             (("WebFetch", json!({ "url": "https://a.test/x" })), &["WebFetch(domain:a.test:443)"]),
             (("TodoWrite", json!({})), &[]),
         ];
-        let places = Places { project: "/p".into(), home: "/home/u".into() };
+        let places = Places { project: "/p".into(), home: "/home/u".into(), twins: Vec::new() };
         for ((tool, input), expected) in cases {
             let rules = narrowest(&Subject { tool, input: &input, cwd: "/workspace" }, &places);
             assert_eq!(rules.iter().map(Rule::to_string).collect::<Vec<_>>(), expected);

@@ -98,6 +98,7 @@ impl PathIndex {
     }
 
     pub fn add(&mut self, pattern: &str, rule: usize, restricts: bool, places: &Places) {
+        let first = self.patterns.len();
         for pattern in segment::expand_braces(pattern).unwrap_or_default() {
             let below = |base: &str, rest: &str| segment::parse(names(base), rest);
             if let Some(rest) = pattern.strip_prefix("//") {
@@ -119,6 +120,29 @@ impl PathIndex {
                 self.insert(true, below("", &format!("**/{pattern}")), rule);
             }
         }
+        self.add_twins(first, places);
+    }
+
+    /// Makes the patterns from `first` on hold under every name of a directory that has several.
+    fn add_twins(&mut self, first: usize, places: &Places) {
+        let mut added = Vec::new();
+        for Pattern { relative, segments, rule } in &self.patterns[first..] {
+            let mut whole = segment::parse(relative.then_some(WORKSPACE).into_iter(), "");
+            whole.extend_from_slice(segments);
+            for twins in &places.twins {
+                let dirs: Vec<Vec<&str>> = twins.iter().map(|dir| names(dir).collect()).collect();
+                for rest in dirs.iter().flat_map(|dir| segment::remainders(&whole, dir)) {
+                    for dir in &dirs {
+                        let twin = [&segment::parse(dir.iter().copied(), ""), rest].concat();
+                        let twin = (twin, *rule);
+                        if !added.contains(&twin) {
+                            added.push(twin);
+                        }
+                    }
+                }
+            }
+        }
+        added.into_iter().for_each(|(segments, rule)| self.insert(false, segments, rule));
     }
 
     fn add_absolute(&mut self, segments: Vec<Segment>, rule: usize, places: &Places) {

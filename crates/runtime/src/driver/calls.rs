@@ -8,7 +8,8 @@ use outboard_core::tool::Tool;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, Flow, GO_ON};
-use crate::ports::{Fault, Lost};
+use crate::memory::{self, Ending};
+use crate::ports::{Fault, Lost, Occasion};
 use crate::{Permit, Result, gate};
 
 impl Driver {
@@ -18,21 +19,50 @@ impl Driver {
         calls: Vec<OpenCall>,
         interrupt: &CancellationToken,
     ) -> Result<Flow> {
+        memory::look(&mut self.journal).await?;
+        crate::skills::review_grants(&mut self.journal).await?;
         let mut permits = gate::admit(&mut self.journal, calls).await?;
+        if let Some(permit) = permits.pop_if(|it| matches!(it.call().tool, Tool::Skill(_))) {
+            return crate::skills::load(&mut self.journal, permit).await.map(|()| GO_ON);
+        }
         if let Some(permit) = permits.pop_if(|permit| permit.call().child.is_some()) {
             return self.run_sub_agent(permit, interrupt).await;
         }
-        let tools = || permits.iter().map(|permit| &permit.call().tool);
-        let may_write = !tools().all(Tool::only_reads);
-        if tools().any(Tool::needs_sandbox) {
-            self.seat.wake(&mut self.journal).await?;
+        let mut ended = Vec::new();
+        let mut others = Vec::new();
+        let order: Vec<String> = permits.iter().map(|permit| permit.call().id.clone()).collect();
+        for permit in permits {
+            let (id, only_reads) = (permit.call().id.clone(), permit.call().tool.only_reads());
+            match memory::scope(self.journal.state().terms(), permit.call()) {
+                None => others.push(permit),
+                Some(scope) if only_reads => {
+                    let (result, trace) =
+                        memory::read(&self.journal, &mut self.seat.mirror, permit, &scope).await?;
+                    ended.push((id, Ok(result), trace));
+                }
+                // A call that writes is alone.
+                Some(scope) => {
+                    return memory::write(&mut self.journal, permit, &scope).await.map(|()| GO_ON);
+                }
+            }
         }
+        let may_write = !others.iter().all(|permit| permit.call().tool.only_reads());
+        let (performed, nothing) =
+            (self.perform(others, interrupt).await?, self.journal.memory().trace());
+        ended.extend(performed.into_iter().map(|(id, result)| (id, result, nothing.clone())));
+        ended.sort_by_key(|(id, ..)| order.iter().position(|it| it == id));
 
         let mut lost = None;
-        for (call, result) in self.perform(permits, interrupt).await? {
+        for (id, result, trace) in ended {
             match result {
-                Ok(result) if may_write => self.finish_with_checkpoint(call, result).await?,
-                Ok(result) => self.journal.record(Body::Finished { call, result, spent: None }),
+                Ok(result) if may_write => self.finish_with_checkpoint(id, result).await?,
+                Ok(result) => {
+                    Ending::Call { id, result, tree: None }.record(
+                        &mut self.journal,
+                        trace,
+                        Vec::new(),
+                    );
+                }
                 Err(cause) => lost = Some(cause),
             }
         }
@@ -47,6 +77,22 @@ impl Driver {
         permits: Vec<Permit>,
         interrupt: &CancellationToken,
     ) -> Result<Vec<(String, Result<CallResult, Lost>)>> {
+        if permits.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut on_memory = Vec::new();
+        if permits.iter().any(|permit| permit.call().tool.needs_sandbox()) {
+            self.seat.wake(&mut self.journal).await?;
+            match self.seat.refresh_memory(&self.journal).await? {
+                Ok(remarks) => on_memory = remarks,
+                Err(lost) => {
+                    return Ok(permits
+                        .into_iter()
+                        .map(|it| (it.spend().id, Err(lost.clone())))
+                        .collect());
+                }
+            }
+        }
         let sandbox = self.seat.sandbox();
         let running = permits.into_iter().map(|permit| async {
             let call = permit.call();
@@ -66,6 +112,7 @@ impl Driver {
             |(id, runs_commands, result): (String, bool, Result<CallResult, Lost>)| {
                 let refused = if runs_commands { refused.as_slice() } else { &[] };
                 let remarks = refused.iter().map(Denial::to_string).chain(&mut earlier);
+                let remarks = remarks.chain(on_memory.drain(..));
                 (id, result.map(|result| result.with_remarks(remarks)))
             };
         Ok(ended.into_iter().map(with_refusals).collect())
@@ -82,8 +129,13 @@ impl Driver {
                 (CallResult { is_error: true, cwd: None, ..result }.with_remarks([remark]), None)
             }
         };
-        self.journal.record_with(Body::Finished { call, result, spent: None }, tree);
-        Ok(())
+        let result =
+            result.with_remarks(crate::skills::check_repository(&self.journal, &call, tree).await?);
+        let ending = Ending::Call { id: call, result, tree };
+        match self.seat.collect_memory(&mut self.journal, Occasion::Checkpoint, ending).await? {
+            Ok(_) => Ok(()),
+            Err(lost) => self.seat.bury(&mut self.journal, lost).await,
+        }
     }
 
     /// Gives every call that an interrupt has overtaken its one result. A call that was cut short

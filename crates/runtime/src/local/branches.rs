@@ -13,9 +13,9 @@ use outboard_store::memory::{Query, Written};
 
 use super::session::must_be_resumable;
 use super::{Local, unobserved};
+use crate::error::blocking;
 use crate::service::LeftBehind;
 use crate::{Journal, Result};
-use crate::error::blocking;
 
 pub async fn fork(local: &Local, from: SessionId, step: Option<u64>) -> Result<SessionId> {
     let history = local.store().await?.history(from).await?;
@@ -38,7 +38,12 @@ pub async fn fork(local: &Local, from: SessionId, step: Option<u64>) -> Result<S
     Ok(id)
 }
 
-pub async fn rewind(local: &Local, id: SessionId, step: u64, revert_memory: bool) -> Result<Vec<LeftBehind>> {
+pub async fn rewind(
+    local: &Local,
+    id: SessionId,
+    step: u64,
+    revert_memory: bool,
+) -> Result<Vec<LeftBehind>> {
     let mut journal = local.take(id, unobserved()).await?;
     must_be_resumable(id, journal.state().origin())?;
     let history = journal.store().history(id).await?;
@@ -65,10 +70,17 @@ async fn left_behind(journal: &Journal, events: &[Event]) -> Result<Vec<LeftBehi
     for number in numbers {
         let Some(version) = store.memory().version(number).await? else { continue };
         // What a fork's parent wrote is not the fork's to undo.
-        let is_inherited = version.author.session.is_some_and(|it| journal.state().forked_from().contains(&it));
+        let is_inherited =
+            version.author.session.is_some_and(|it| journal.state().forked_from().contains(&it));
         if !is_inherited && (version.kind.is_visible() || version.is_open()) {
             let path = journal.state().terms().mounts.show(&version.store, &version.path);
-            left.push(LeftBehind { path, version: number, kind: version.kind, reverted: false, refusal: None });
+            left.push(LeftBehind {
+                path,
+                version: number,
+                kind: version.kind,
+                reverted: false,
+                refusal: None,
+            });
         }
     }
     Ok(left)
@@ -91,7 +103,8 @@ async fn revert(local: &Local, journal: &Journal, left: &mut [LeftBehind]) -> Re
     let memory = journal.store().memory();
     let mut draft = memory.draft(None, local.clock.now()).await?;
     let after = left.first().map_or(u64::MAX >> 1, |it| it.version);
-    let reverts = memory.log(Query { kinds: vec![Kind::Revert], after, ..Query::default() }).await?;
+    let reverts =
+        memory.log(Query { kinds: vec![Kind::Revert], after, ..Query::default() }).await?;
     let undone: BTreeSet<u64> = reverts.iter().filter_map(|it| it.source).collect();
     for write in left.iter_mut().rev() {
         let written = match write.kind {

@@ -205,7 +205,12 @@ impl Service for Local {
         branches::fork(self, id, step).await
     }
 
-    async fn rewind(&self, id: SessionId, step: u64, revert_memory: bool) -> Result<Vec<LeftBehind>> {
+    async fn rewind(
+        &self,
+        id: SessionId,
+        step: u64,
+        revert_memory: bool,
+    ) -> Result<Vec<LeftBehind>> {
         branches::rewind(self, id, step, revert_memory).await
     }
 

@@ -61,7 +61,8 @@ pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<Local
     let mut tools = tool::specs(origin.kind);
     tools.retain(|spec| !journal.state().rules().hides(&spec.name));
     let (name, window) = (model.name().to_owned(), model.window().await);
-    let system = prompt::system(&origin, &config) + &memory::guidance(&journal.state().terms().mounts);
+    let system =
+        prompt::system(&origin, &config) + &memory::guidance(&journal.state().terms().mounts);
     memory::look(&mut journal).await?;
     let skills = skills::listing(&mut journal, window).await?;
     let instructions = instructions.into_iter().chain(skills).reduce(|a, b| format!("{a}\n\n{b}"));

@@ -5,10 +5,9 @@ use std::path::Path;
 use outboard_config::MemoryConfig;
 use outboard_core::Hash;
 use outboard_core::memory::{Mount, Mounts, mounts};
+use outboard_wire::memory::IN_WORKSPACE;
 use outboard_wire::scan::Area;
 
-/// Where a repository may keep a memory of its own, and where ours appears if it does not.
-pub const IN_PROJECT: &str = ".claude/memory";
 /// Longer names of projects are hashed, since a store's name has a limit.
 const MAX_NAME_BYTES: usize = 400;
 
@@ -27,11 +26,12 @@ pub fn mount_table(root: &Path, config: &MemoryConfig, person: &str) -> Mounts {
     let mut project_aliases = in_home("memory");
     if has_room(root) {
         let tops = [Area::Workspace.mount_point().into(), root.to_string_lossy()];
-        project_aliases.extend(tops.map(|top| format!("{top}/{IN_PROJECT}")));
+        project_aliases.extend(tops.map(|top| format!("{top}/{IN_WORKSPACE}")));
         project_aliases.dedup();
     }
     let team = config.team_name.as_deref().unwrap_or("default");
-    let mount = |path: &str, aliases, store, access| Mount { path: path.into(), aliases, store, access };
+    let mount =
+        |path: &str, aliases, store, access| Mount { path: path.into(), aliases, store, access };
     Mounts(vec![
         mount(mounts::PROJECT, project_aliases, format!("project:{project}"), config.project),
         mount(mounts::TEAM, Vec::new(), format!("team:{team}"), config.team),
@@ -42,5 +42,5 @@ pub fn mount_table(root: &Path, config: &MemoryConfig, person: &str) -> Mounts {
 
 fn has_room(root: &Path) -> bool {
     let parent = root.join(".claude").symlink_metadata();
-    parent.map_or(true, |it| it.is_dir()) && root.join(IN_PROJECT).symlink_metadata().is_err()
+    parent.map_or(true, |it| it.is_dir()) && root.join(IN_WORKSPACE).symlink_metadata().is_err()
 }

@@ -3,6 +3,7 @@
 mod exec;
 mod image;
 mod limits;
+mod memory;
 mod network;
 mod relay;
 mod running;
@@ -20,6 +21,7 @@ use outboard_core::Hash;
 use outboard_core::SessionId;
 use outboard_core::blob::BlobRead;
 use outboard_core::conversation::CallResult;
+use outboard_core::memory::Mounts;
 use outboard_core::tool::Tool;
 use outboard_sandbox::Guest;
 use outboard_wire::file::{FileCall, FileReply, WriteInput};
@@ -32,7 +34,9 @@ pub use workspace::Workspace;
 
 use crate::error::blocking;
 use crate::gate::Call;
-use crate::ports::{Checkpoint, Fault, Lost, Sandbox, Signal, Stage};
+use crate::ports::{
+    Checkpoint, Fault, Found, Lost, Occasion, Put, Sandbox, Signal, Skipped, Stage,
+};
 use crate::service::{Observer, Update};
 use crate::{Permit, Result};
 
@@ -40,6 +44,7 @@ use crate::{Permit, Result};
 pub struct Site {
     pub launcher: outboard_sandbox::Native,
     pub config: Config,
+    pub mounts: Mounts,
     pub session: SessionId,
     /// The user's directory.
     pub root: PathBuf,
@@ -70,6 +75,8 @@ pub struct Native {
 
 impl Native {
     pub fn new(site: Site, workspace: Workspace) -> Result<Native> {
+        // A bad profile is refused before a model is asked anything.
+        limits::seccomp(&site.config.sandbox)?;
         let (network, shell) = (Network::new(&site)?, Shell::new(site.config.sandbox.max_parallel));
         let (running, launching, attached) = Default::default();
         Ok(Native { site: Arc::new(site), workspace, network, shell, running, launching, attached })
@@ -129,7 +136,9 @@ impl Native {
                     interrupt.run_until_cancelled(self.network.fetch(input, rights)).await;
                 fetched.map_or_else(stopped, Ok)
             }
-            Tool::TodoWrite(_) | Tool::Agent(_) => unreachable!("the driver runs these itself"),
+            Tool::TodoWrite(_) | Tool::Skill(_) | Tool::Agent(_) => {
+                unreachable!("the driver runs these itself")
+            }
         }
     }
 
@@ -219,6 +228,9 @@ impl Sandbox for Native {
             // A sandbox that is lost this early fails its first call, like any other.
             drop(sandbox.guest().watch(ready.watch).await);
         }
+        if !self.site.mounts.is_empty() {
+            drop(sandbox.guest().mirror_memory(memory::setup(&self.site.mounts)).await);
+        }
         (self.site.observer)(Update::Sandbox { pid: sandbox.pid() });
         let notes = [ready.notes, running.notes.clone()].concat();
         *lock(&self.running) = Some(Arc::new(running));
@@ -248,6 +260,14 @@ impl Sandbox for Native {
             meter.allow_checkpoint().await?;
         }
         self.workspace.checkpoint(self.guest()?, full, blobs).await
+    }
+
+    async fn refresh_memory(&self, puts: Vec<Put>) -> Result<Vec<Skipped>, Lost> {
+        self.guest()?.refresh_memory(puts).await
+    }
+
+    async fn collect_memory(&self, occasion: Occasion) -> Result<Vec<Found>, Lost> {
+        self.guest()?.collect_memory(occasion).await
     }
 
     async fn freeze(&self) -> Result<bool, Lost> {

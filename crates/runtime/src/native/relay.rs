@@ -35,7 +35,8 @@ impl Exit {
     pub fn setup(&self) -> Result<Setup> {
         let inside = self.proxy.environment(&self.access.policy, self.proxy_port, CA_BUNDLE);
         let inside = inside.map_err(|error| Error::Usage(error.to_string()))?;
-        let file = |pem: Vec<u8>| (CA_BUNDLE.to_owned(), String::from_utf8_lossy(&pem).into_owned());
+        let file =
+            |pem: Vec<u8>| (CA_BUNDLE.to_owned(), String::from_utf8_lossy(&pem).into_owned());
         Ok(Setup { env: inside.env, files: inside.ca_bundle.map(file).into_iter().collect() })
     }
 

@@ -46,7 +46,15 @@ pub struct Seat {
 impl Seat {
     pub fn new(sandbox: Arc<dyn Sandbox>, idle: Duration, person: Option<Arc<dyn Person>>) -> Seat {
         let (last_end, connections) = (SandboxChange::Orphaned, Connections::new(person));
-        Seat { sandbox, idle, phase: Phase::None, last_end, ends: 0, connections, mirror: Mirror::default() }
+        Seat {
+            sandbox,
+            idle,
+            phase: Phase::None,
+            last_end,
+            ends: 0,
+            connections,
+            mirror: Mirror::default(),
+        }
     }
 
     pub(crate) fn sandbox(&self) -> Arc<dyn Sandbox> {

@@ -46,6 +46,8 @@ fn the_invariants_hold_under_random_faults() {
         "withheld result",
         "sub-agent approval",
         "freeze",
+        "lost memory lock",
+        "memory file in use",
     ];
     for case in hard_cases.iter().filter(|_| seeds().count() >= 400) {
         assert!(seen.contains_key(case), "no run had: {case}");

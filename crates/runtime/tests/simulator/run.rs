@@ -6,6 +6,7 @@ use std::time::Duration;
 use outboard_core::blob::BlobWrite;
 use outboard_core::event::{Body, Context, DenialCode, Origin, Outcome, Terms};
 use outboard_core::history::entries;
+use outboard_core::memory::{Access, Mount, mounts};
 use outboard_core::{SessionId, State, replay};
 use outboard_runtime::driver::Driver;
 use outboard_runtime::service::Update;
@@ -14,7 +15,7 @@ use outboard_store::{Filter, InMemoryStore, Store};
 use tokio_util::sync::CancellationToken;
 
 use crate::model::{Strict, WINDOW};
-use crate::sandbox::{Mortal, lines};
+use crate::sandbox::{Mortal, NOTES, STORE, lines};
 use crate::store::Crashing;
 use crate::world::World;
 
@@ -113,6 +114,8 @@ fn begin(journal: &mut Journal) {
     journal.attach(stage);
     let mut terms = Terms::default();
     terms.permissions.ask.push("Bash(ask)".parse().unwrap());
+    let (path, store) = (mounts::TEAM.into(), STORE.into());
+    terms.mounts.0.push(Mount { path, aliases: Vec::new(), store, access: Access::ReadWrite });
     journal.record(Body::Terms(Box::new(terms)));
     journal.record(Body::Context(Context {
         model: "strict".into(),
@@ -166,6 +169,16 @@ async fn check(world: &World, store: &InMemoryStore) -> Vec<String> {
     written.sort();
     if finished != written {
         broken.push(format!("the files hold {written:?}, but the finished calls are {finished:?}"));
+    }
+    let notes = store.memory().file(STORE, NOTES, None).await.unwrap();
+    let notes = String::from_utf8(notes.map_or(Vec::new(), |it| it.content().to_vec())).unwrap();
+    let mut noted: Vec<&str> = notes.lines().filter(|line| !line.starts_with("other")).collect();
+    noted.sort_unstable();
+    if finished != noted {
+        broken.push(format!("memory holds {noted:?}, but the finished calls are {finished:?}"));
+    }
+    if notes.matches("other").count() != world.facts().others_notes {
+        broken.push(format!("another writer's notes were lost or repeated: {notes:?}"));
     }
     let differences = logs.values().filter_map(|log| replay::first_difference(log));
     broken.extend(differences.map(|difference| format!("a replay differs: {difference:?}")));

@@ -1,6 +1,6 @@
 //! A sandbox whose workspace is one list of lines, and which dies at random.
 //!
-//! Every Bash call appends its own id. `send` first has an effect outside, through the proxy.
+//! Every Bash call appends its own id, there and to a memory file. `send` first has an effect outside, through the proxy.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,17 +9,25 @@ use outboard_core::Hash;
 use outboard_core::blob::{BlobRead, BlobWrite};
 use outboard_core::conversation::CallResult;
 use outboard_core::tool::Tool;
-use outboard_runtime::ports::{Checkpoint, Fault, Lost, Sandbox, Signal, Stage};
+use outboard_runtime::ports::{
+    Checkpoint, Fault, Found, Lost, Occasion, Put, Sandbox, Signal, Skipped, Stage,
+};
 use outboard_runtime::{Permit, Result};
+use outboard_wire::memory::{Content, Finding};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::world::{Bug, World};
 
+pub const STORE: &str = "team";
+pub const NOTES: &str = "notes.md";
+
 pub struct Mortal {
     world: World,
     /// `None` while no sandbox lives.
     files: Mutex<Option<Vec<String>>>,
+    /// The memory file, and whether it has changed since it was collected.
+    notes: Mutex<(Vec<u8>, bool)>,
     is_frozen: Mutex<bool>,
     proxy: mpsc::UnboundedSender<Signal>,
     signals: tokio::sync::Mutex<mpsc::UnboundedReceiver<Signal>>,
@@ -35,6 +43,7 @@ impl Mortal {
         Mortal {
             world,
             files: Mutex::default(),
+            notes: Mutex::default(),
             is_frozen: Mutex::default(),
             proxy,
             signals: signals.into(),
@@ -88,6 +97,7 @@ impl Sandbox for Mortal {
             .unwrap()
             .replace(dirty.unwrap_or_else(|| lines(&*blobs, &tree.unwrap())));
         assert!(old.is_none(), "two sandboxes at once");
+        *self.notes.lock().unwrap() = Default::default();
         Ok(Vec::new())
     }
 
@@ -98,6 +108,8 @@ impl Sandbox for Mortal {
         if bash.command == "send" {
             self.send(&call.id).await?;
         }
+        let (notes, _) = self.notes.lock().unwrap().clone();
+        *self.notes.lock().unwrap() = ([&notes, call.id.as_bytes(), b"\n"].concat(), true);
         self.files.lock().unwrap().as_mut().unwrap().push(call.id);
         self.survive().await?;
         Ok(CallResult::ok(bash.command.repeat(self.world.roll(400) as usize + 1)))
@@ -111,6 +123,28 @@ impl Sandbox for Mortal {
         self.survive().await?;
         let text = self.files.lock().unwrap().as_ref().unwrap().join("\n");
         Ok(Some(Checkpoint { tree: blobs.put(text.as_bytes()).unwrap(), warnings: Vec::new() }))
+    }
+
+    async fn refresh_memory(&self, puts: Vec<Put>) -> Result<Vec<Skipped>, Lost> {
+        self.survive().await?;
+        let Some(Put { content: Some(content), .. }) = puts.into_iter().next() else {
+            return Ok(Vec::new());
+        };
+        if self.world.roll(4) == 0 {
+            self.world.saw("memory file in use");
+            return Ok(vec![Skipped { index: 0, error: None }]);
+        }
+        *self.notes.lock().unwrap() = (content.bytes, false);
+        Ok(Vec::new())
+    }
+
+    async fn collect_memory(&self, _: Occasion) -> Result<Vec<Found>, Lost> {
+        self.survive().await?;
+        let mut notes = self.notes.lock().unwrap();
+        let what = Finding::Written(Content { bytes: notes.0.clone(), executable: false });
+        let found =
+            std::mem::take(&mut notes.1).then_some(Found { store: 0, path: NOTES.into(), what });
+        Ok(found.into_iter().collect())
     }
 
     async fn freeze(&self) -> Result<bool, Lost> {

@@ -6,9 +6,11 @@ use async_trait::async_trait;
 use outboard_core::SessionId;
 use outboard_core::blob::BlobRead;
 use outboard_core::event::{Body, Event};
+use outboard_core::memory::{Author, File, Kind, Version};
 use outboard_store::*;
 use tokio_util::sync::CancellationToken;
 
+use crate::sandbox::{NOTES, STORE};
 use crate::world::{Bug, Crashes, World};
 
 pub struct Crashing {
@@ -18,6 +20,32 @@ pub struct Crashing {
 }
 
 impl Crashing {
+    /// Someone else appends to the memory file, whoever holds the lock.
+    async fn write_in_between(&self) {
+        let memory = self.inner.memory();
+        let head = memory.file(STORE, NOTES, None).await.unwrap();
+        let (number, previous) =
+            (memory.clock().await.unwrap() + 1, head.as_ref().map(|it| it.number));
+        let old = head.as_ref().map_or(&[][..], Version::content);
+        let version = Version {
+            number,
+            store: STORE.into(),
+            path: NOTES.into(),
+            file: Some(File::new([old, format!("other {number}\n").as_bytes()].concat())),
+            kind: Kind::Write,
+            base: previous,
+            previous,
+            source: None,
+            author: Author { person: "someone".into(), session: None, step: None, at: 0 },
+            closed: None,
+        };
+        memory
+            .commit(memory::Changes { versions: vec![version], ..Default::default() })
+            .await
+            .unwrap();
+        self.world.facts().others_notes += 1;
+    }
+
     async fn boundary(&self, name: &'static str) {
         let boundary = self.world.facts().boundaries;
         self.world.facts().boundaries += 1;
@@ -40,7 +68,13 @@ impl Store for Crashing {
             self.crash.cancel();
             return Ok(());
         }
+        if self.world.roll(8) == 0 {
+            self.write_in_between().await;
+        }
         let committed = self.inner.commit(batch).await;
+        if matches!(committed, Err(Error::MemoryMoved)) {
+            self.world.saw("lost memory lock");
+        }
         if matches!(committed, Err(Error::Fenced)) {
             self.world.saw("fenced owner");
         }

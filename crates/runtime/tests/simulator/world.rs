@@ -34,6 +34,8 @@ pub struct Facts {
     pub dice: fastrand::Rng,
     /// Faults left. When they run out, the session must be able to finish.
     pub faults: u32,
+    /// How many lines someone else has added to the memory file.
+    pub others_notes: usize,
     pub boundaries: u64,
     pub acknowledged: Vec<Event>,
     /// How often each call has had its effect on the outside.
@@ -58,6 +60,7 @@ impl World {
         let facts = Facts {
             faults: if crashes == Crashes::AtRandom { dice.u32(0..14) } else { 0 },
             dice,
+            others_notes: 0,
             boundaries: 0,
             acknowledged: Vec::new(),
             effects: BTreeMap::new(),

@@ -2,6 +2,7 @@
 //! that its own sandbox is [`Lost`].
 
 mod link;
+mod memory;
 mod process;
 mod relay;
 mod scan;
@@ -65,6 +66,8 @@ struct Shared {
     patience: Patience,
     /// Set while `changes` runs, and so still set if it was cancelled and its answer lost.
     changes_owed: AtomicBool,
+    /// The guest has said, with its changes, that there is something in memory to collect.
+    memory_touched: AtomicBool,
 }
 
 impl Drop for Shared {
@@ -85,7 +88,12 @@ impl Guest {
         let hello = timeout(patience.quick, link::read_hello(&mut reader)).await;
         hello.map_err(|_| Lost::silent(patience.quick))??;
         let link = Link::start(reader, writer, kill);
-        Ok(Guest(Arc::new(Shared { link, patience, changes_owed: AtomicBool::new(false) })))
+        Ok(Guest(Arc::new(Shared {
+            link,
+            patience,
+            changes_owed: AtomicBool::new(false),
+            memory_touched: AtomicBool::new(false),
+        })))
     }
 
     pub async fn file(&self, call: FileCall, cwd: &str) -> Result<FileReply, Lost> {

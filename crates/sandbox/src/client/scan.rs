@@ -43,9 +43,14 @@ impl Guest {
     /// Where files may have changed since this last returned.
     pub async fn changes(&self) -> Result<Changes, Lost> {
         let missed = self.0.changes_owed.swap(true, Ordering::Relaxed);
-        let changes = match self.ask_scan(Request::Changes).await? {
-            (Reply::Anywhere, _) => Changes::Anywhere,
-            (first, mut channel) => Changes::In(self.listings(first, &mut channel).await?),
+        let (mut reply, mut channel) = self.ask_scan(Request::Changes).await?;
+        if reply == Reply::MemoryTouched {
+            self.0.memory_touched.store(true, Ordering::Relaxed);
+            reply = self.within(self.0.patience.slow, channel.receive(MAX_LISTED_MESSAGE)).await?;
+        }
+        let changes = match reply {
+            Reply::Anywhere => Changes::Anywhere,
+            first => Changes::In(self.listings(first, &mut channel).await?),
         };
         self.0.changes_owed.store(false, Ordering::Relaxed);
         Ok(if missed { Changes::Anywhere } else { changes })

@@ -16,9 +16,12 @@ pub struct Loan {
     targets: Vec<OsString>,
 }
 
-/// The mounts that a sandbox of this plan can lend: the two areas first, then its layers.
+/// The mounts that a sandbox of this plan can lend: the two areas first, then its layers and memory.
 pub fn lendable(plan: &Plan) -> Vec<OsString> {
-    let layers = plan.mounts.iter().filter(|mount| matches!(mount.what, What::Layer { .. }));
+    let layers = plan
+        .mounts
+        .iter()
+        .filter(|mount| matches!(mount.what, What::Layer { .. } | What::Memory { .. }));
     let areas = Area::ALL.into_iter().map(|area| area.mount_point().into());
     areas.chain(layers.map(|mount| mount.target.clone())).collect()
 }
@@ -30,6 +33,12 @@ impl Loan {
         plan.mounts.retain(|mount| !matches!(mount.what, What::Layer { .. }));
         let layers = self.targets.iter().cloned().enumerate().skip(Area::ALL.len());
         for (index, target) in layers {
+            if let Some(Mount { what: What::Memory { lent, .. }, .. }) =
+                plan.mounts.iter_mut().find(|mount| mount.target == target)
+            {
+                *lent = Some(index);
+                continue;
+            }
             // Parents come first, and covers last.
             let at = plan.mounts.partition_point(|it| Path::new(&it.target) < Path::new(&target));
             plan.mounts.insert(at, Mount { target, what: What::Borrowed(index) });

@@ -35,6 +35,7 @@ pub struct Grants {
     /// Keeps what cargo downloads, for one sandbox at a time. Without it, that is thrown away.
     pub cargo_cache: Option<PathBuf>,
     pub read_only_workspace: bool,
+    pub memory: Vec<super::MemoryDir>,
     pub timezone: Option<String>,
     /// Commands count against its limits, together with those of its other sandboxes.
     pub limiter: Option<Limiter>,

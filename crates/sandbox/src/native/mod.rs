@@ -9,6 +9,7 @@ mod error;
 mod executable;
 mod grants;
 mod host;
+mod memory;
 mod plan;
 mod system;
 mod toolchains;
@@ -37,6 +38,7 @@ use self::beside::Loan;
 pub use self::error::{Cause, LaunchError};
 pub use self::grants::{Grants, Volume};
 use self::host::Host;
+pub use self::memory::MemoryDir;
 use crate::{Guest, Lost, Patience};
 
 /// Makes a guest behave as if the kernel had only this many inotify watches.

@@ -61,6 +61,7 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
         );
     }
     let granted_env = grants::add(&mut view, host, spec)?;
+    super::memory::add(&mut view, host, &spec.grants.memory);
     let project = spec.project.canonicalize().unwrap_or_else(|_| spec.project.clone());
     view.cover_private(&[&project, lower.as_ref().unwrap_or(&project)]);
 

@@ -182,8 +182,9 @@ impl Pool {
     /// Takes a connection back. The main one first lets go of the locks that nobody holds now.
     fn put_back(&self, mut connection: Option<Connection>, is_main: bool) {
         let mut state = lock(&self.state);
-        while is_main {
-            let freed: Vec<_> = state.locks.extract_if(|_, (_, holders)| *holders == 0).collect();
+        loop {
+            let freed = state.locks.extract_if(|_, (_, holders)| is_main && *holders == 0);
+            let freed: Vec<_> = freed.collect();
             if freed.is_empty() {
                 break;
             }

@@ -15,7 +15,7 @@ pub(crate) enum Param<'a> {
 }
 
 macro_rules! params {
-    ($($value:expr),* $(,)?) => { vec![$($crate::sql::Param::from($value)),*] };
+    ($($value:expr),* $(,)?) => { Vec::from([$($crate::sql::Param::from($value)),*]) };
 }
 pub(crate) use params;
 

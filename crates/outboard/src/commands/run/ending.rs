@@ -49,6 +49,12 @@ impl Ending {
         None
     }
 
+    /// Why the message was turned away before anything was logged, if it was.
+    pub(super) fn take_refusal(&mut self) -> Option<Failure> {
+        let is_refusal = self.failures.first().is_some_and(|first| first.status == Status::USAGE);
+        is_refusal.then(|| self.failures.remove(0))
+    }
+
     /// A conversation that was left before its first message.
     pub(super) fn is_blank(&self) -> bool {
         self.summary.title.is_empty()

@@ -160,7 +160,14 @@ impl<'a> Job<'a> {
                 Some(Typed::End) => break,
                 _ => continue,
             };
-            let outcome = last.insert(self.turn(session, Some(&message), true).await?);
+            let outcome = match self.turn(session, Some(&message), true).await {
+                // Such as a mistyped skill. Nothing was logged.
+                Err(refusal) if refusal.status == crate::exit::Status::USAGE => {
+                    refusal.print();
+                    continue;
+                }
+                outcome => last.insert(outcome?),
+            };
             if matches!(outcome, Outcome::Waiting { .. } | Outcome::BudgetSpent { .. }) {
                 break;
             }

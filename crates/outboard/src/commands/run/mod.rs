@@ -60,7 +60,13 @@ impl Start {
             }
         };
         let session = job.unless_stopped(app.service.create(&app.dir()?, job.options())).await?;
-        let ending = job.work(session, plan).await;
+        let mut ending = job.work(session, plan).await;
+        if ending.summary.title.is_empty()
+            && let Some(refusal) = ending.take_refusal()
+        {
+            app.service.remove(ending.id).await?;
+            return Err(refusal);
+        }
         if ending.is_blank() {
             app.service.remove(ending.id).await?;
             return Ok(job.status(&ending));
@@ -88,6 +94,10 @@ impl Resume {
         }
         let session = job.unless_stopped(app.service.open(row.id, job.options())).await?;
         let plan = if nothing_to_do { Plan::Conversation } else { Plan::Turn(message) };
-        Ok(job.finish(job.work(session, plan).await).await)
+        let mut ending = job.work(session, plan).await;
+        match ending.take_refusal() {
+            Some(refusal) => Err(refusal),
+            None => Ok(job.finish(ending).await),
+        }
     }
 }

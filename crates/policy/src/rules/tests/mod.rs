@@ -7,7 +7,10 @@ use super::{Permissions, Places, Rules, Subject, Verdict};
 
 fn rules(permissions: Value) -> Rules {
     let permissions: Permissions = serde_json::from_value(permissions).unwrap();
-    Rules::new(&permissions, Places { project: "/home/u/proj".into(), home: "/home/u".into() })
+    Rules::new(
+        &permissions,
+        Places { project: "/home/u/proj".into(), home: "/home/u".into(), twins: Vec::new() },
+    )
 }
 
 /// The verdict as one word, with `:profile` if there is one.

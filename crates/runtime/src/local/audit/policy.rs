@@ -44,7 +44,8 @@ pub fn judge(local: &Local, dir: &Path, trial: &Trial, options: &Options) -> Res
             return Ok(refusal(&policy, &to, None).unwrap_or(Verdict::Allow { profile: None }));
         }
     };
-    let places = Places { project: origin.root.clone(), home: policy.terms.home.clone() };
+    let places =
+        Places { project: origin.root.clone(), home: policy.terms.home.clone(), twins: Vec::new() };
     let subject = Subject { tool, input: &input, cwd: &origin.start_dir() };
     let verdict = Rules::new(&config.permissions, places).judge(&subject);
     let refused = match (&verdict, fetched_endpoint(&input).filter(|_| tool == "WebFetch")) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use outboard_core::blob::BlobRead;
 use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{
-    Body, DenialCode, Event, Origin, Outcome, SandboxChange, SessionKind, Setting,
+    Body, DenialCode, Event, Origin, Outcome, SandboxChange, SessionKind, Setting, Terms,
 };
 use outboard_core::history::Entry;
 use outboard_core::{Hash, SessionId, State, tool};
@@ -52,6 +52,10 @@ enum Act {
         file: String,
         tree: Option<Hash>,
     },
+    /// A sub-agent whose log is not in the recording.
+    Missing {
+        step: u64,
+    },
 }
 
 pub async fn run(
@@ -77,8 +81,13 @@ pub async fn run(
     let id = local.clock.new_id();
     let workspace = Workspace::copy(local.copies(&config), vec![id]);
     // Today's paths and rights, over the recorded stores.
-    let (mut mounts, then) = (mount_table(root.as_ref(), &config.memory, "").for_agent(), State::fold(&recording.history));
-    mounts.0.retain_mut(|now| then.terms().mounts.at(&now.path).map(|it| now.store.clone_from(&it.store)).is_some());
+    let (mut mounts, then) = (
+        mount_table(root.as_ref(), &config.memory, "").for_agent(),
+        State::fold(&recording.history),
+    );
+    mounts.0.retain_mut(|now| {
+        then.terms().mounts.at(&now.path).map(|it| now.store.clone_from(&it.store)).is_some()
+    });
     let site = Site { mounts: mounts.clone(), ..local.site(id, root.as_ref(), &config, &options) };
     let sandbox = Native::new(site, workspace)?;
     let mut past = Past::new(recording.memory.clone());
@@ -114,7 +123,16 @@ async fn perform(
 ) -> Result<Option<Difference>> {
     for act in acts {
         let (step, call, setting, recorded, tree) = match act {
-            Act::Call { step, call, setting, result, tree } => (step, call, setting, result, tree),
+            Act::Call { step, call, setting, result, memory, tree } => {
+                driver.journal.stand_in_for_memory(past.view(memory).await?);
+                (step, call, setting, result, tree)
+            }
+            Act::Missing { step } => {
+                return Err(Error::Failed(format!(
+                    "step {step} cannot be run again: its sub-agent was removed with the session \
+                     that this one was forked from"
+                )));
+            }
             Act::Pause(time) => {
                 driver.let_tasks_run(time.min(MAX_PAUSE), interrupt).await?;
                 continue;
@@ -197,7 +215,7 @@ fn acts(recording: &Recording, history: &[Event], agent_step: Option<u64>) -> Ve
                     .find(|(id, _)| Some(*id) == child && agent_step.is_none())
                 {
                     Some((_, history)) => acts.extend(self::acts(recording, history, Some(step))),
-                    None => acts.push(Act::Restart { tree, keep: true }),
+                    None => acts.push(Act::Missing { step }),
                 }
             }
             (Body::Finished { result, .. }, Some(call)) => {

@@ -2,6 +2,7 @@
 
 mod compare;
 mod execute;
+mod memory;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -22,7 +23,7 @@ use crate::service::{Difference, Options, Recorded, Replay, Replayed};
 use crate::{Error, Result};
 
 pub async fn export(local: &Local, id: SessionId, out: Box<dyn Write + Send>) -> Result<()> {
-    let (recording, blobs) = (recording(local, id).await?, local.store().await?.blobs());
+    let (recording, blobs) = (recording(local, id, true).await?, local.store().await?.blobs());
     blocking(move || {
         let mut hashes = HashSet::new();
         for root in events(&recording).filter_map(|event| event.tree) {
@@ -44,7 +45,7 @@ pub async fn replay(
         Replay::Execute { .. } => Some(local.store().await?.stage()),
     };
     let recording = match source {
-        Recorded::Session(id) => recording(local, id).await?,
+        Recorded::Session(id) => recording(local, id, stage.is_some()).await?,
         Recorded::Export(path) => {
             let stage = stage.clone();
             blocking(move || import(&path, stage.as_ref())).await?
@@ -69,7 +70,7 @@ fn decisions(recording: &Recording) -> Option<Difference> {
     })
 }
 
-async fn recording(local: &Local, session: SessionId) -> Result<Recording> {
+async fn recording(local: &Local, session: SessionId, with_memory: bool) -> Result<Recording> {
     let store = local.store().await?;
     let history = store.history(session).await?;
     let mut sub_agents: Vec<(SessionId, Vec<Event>)> = Vec::new();
@@ -86,7 +87,12 @@ async fn recording(local: &Local, session: SessionId) -> Result<Recording> {
             }
         }
     }
-    Ok(Recording { session, history, sub_agents, memory: Vec::new() })
+    let mut recording = Recording { session, history, sub_agents, memory: Vec::new() };
+    if with_memory {
+        let events: Vec<&Event> = events(&recording).collect();
+        recording.memory = memory::versions(&store.memory(), &events).await?;
+    }
+    Ok(recording)
 }
 
 /// Blobs go into `stage`, where they are lost again unless a replay commits them.

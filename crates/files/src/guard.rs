@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use globset::{GlobBuilder, GlobSet};
 
-use super::write::MAX_SYMLINKS;
 use crate::Result;
+use crate::disk::MAX_SYMLINKS;
 
 #[derive(Default)]
 pub struct Guard(GlobSet);

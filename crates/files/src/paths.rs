@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::Guard;
+use crate::guard::Guard;
 use crate::{Error, Result};
 
 /// How many of a directory's names are compared with a missing one.
@@ -93,23 +93,24 @@ fn near_path(path: &Path) -> Option<PathBuf> {
         let name = if near.join(component).exists() {
             component.to_owned()
         } else {
-            near_name(&near, &component.to_string_lossy().to_lowercase())?
+            let names = fs::read_dir(&near).ok()?.flatten().map(|entry| entry.file_name());
+            nearest(names, &component.to_string_lossy().to_lowercase())?
         };
         near.push(name);
     }
     (near != path).then_some(near)
 }
 
-fn near_name(dir: &Path, wanted: &str) -> Option<OsString> {
+/// The name most like `wanted`, which is in lower case, if any is near.
+pub fn nearest(names: impl Iterator<Item = OsString>, wanted: &str) -> Option<OsString> {
     let score = |name: &OsString| {
         let name = name.to_string_lossy().to_lowercase();
         let same_stem = Path::new(&name).file_stem() == Path::new(wanted).file_stem();
         let floor = if same_stem { MIN_SIMILARITY } else { 0.0 };
         strsim::normalized_damerau_levenshtein(&name, wanted).max(floor)
     };
-    let names = fs::read_dir(dir).ok()?.flatten().take(MAX_CANDIDATES);
     names
-        .map(|entry| entry.file_name())
+        .take(MAX_CANDIDATES)
         .map(|name| (score(&name), name))
         .filter(|(score, _)| *score >= MIN_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0).then_with(|| b.1.cmp(&a.1)))

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# For .ci/run and its suites, which run from the repository's top on Debian or Ubuntu.
+set -euo pipefail
+export CI=true
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of these packages that are missing.
+apt_install() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2> /dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  as_root apt-get -o DPkg::Lock::Timeout=600 update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+need_node() {
+  command -v npm > /dev/null || apt_install npm
+}
+
+need_python() {
+  python3 -c 'import ensurepip' 2> /dev/null || apt_install python3-venv
+}
+
+# Every suite builds the whole workspace with every feature, so that they share one build.
+run_tests() {
+  "${CARGO:-cargo}" test --locked --all-features "$@"
+}

@@ -1,0 +1,46 @@
+//! `migrate`.
+
+use serde_json::json;
+
+use crate::Result;
+use crate::app::App;
+use crate::exit::Status;
+use crate::term::Line;
+use crate::term::units::counted;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub async fn run(self, app: &App) -> Result {
+        let migrated = app.service.migrate().await?;
+        let mut lines = vec![format!(
+            "Copied and verified {}, {} and {}.",
+            counted(migrated.sessions, "session"),
+            counted(migrated.blobs, "blob"),
+            counted(migrated.memory_versions, "memory version"),
+        )];
+        if migrated.unchanged > 0 {
+            lines.push(format!("Already there: {}.", counted(migrated.unchanged, "session")));
+        }
+        for skipped in &migrated.skipped {
+            lines.push(format!("Left out {}: {}.", skipped.session.short(), skipped.reason));
+        }
+        for (store, path) in &migrated.conflicts {
+            lines.push(format!(
+                "The database has its own {path} in {store}; yours is in `outboard memory conflicts`."
+            ));
+        }
+        if migrated.renumbered && migrated.memory_versions > 0 {
+            lines.push(
+                "Memory versions got new numbers, so replay your earlier sessions with \
+                 OUTBOARD_DATABASE_URL unset."
+                    .into(),
+            );
+        }
+        let mut object = json!(migrated);
+        object["type"] = "migrated".into();
+        let status = app.print(&object, lines.into_iter().map(Line::plain))?;
+        Ok(if migrated.skipped.is_empty() { status } else { Status::FAILED })
+    }
+}

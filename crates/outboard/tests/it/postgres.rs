@@ -1,0 +1,61 @@
+//! The real binary on a shared PostgreSQL database.
+
+use outboard_testkit::postgres::{PASSWORD, Postgres};
+
+use crate::support::*;
+
+const URL: &str = "OUTBOARD_DATABASE_URL";
+
+fn person(name: &str, url: &str) -> World {
+    World::new().file("a.txt", "old\n").env(URL, url).env("OUTBOARD_USER", name)
+}
+
+#[test]
+fn a_session_goes_on_when_the_server_restarts() {
+    let server = Postgres::start();
+    let world = person("ada", &server.url(&server.database()));
+    let calls = [bash("env"), bash("echo 1 >> a.txt; sleep 1"), bash("echo 2 >> a.txt")];
+    let mut running = world.start_playing(&[], &calls);
+    running.expect("tool_result");
+    server.restart();
+    let run = running.finish().ok();
+    assert!(!run.out().contains(PASSWORD));
+    world.run(&["apply", &run.id()]).ok();
+    assert_eq!(world.read("a.txt"), "old\n1\n2\n");
+    assert!(!world.state().join("store").exists());
+}
+
+#[test]
+fn retention_and_gc_spare_other_peoples_sessions() {
+    let server = Postgres::shared();
+    let url = server.url(&server.database());
+    let (ada, bob) = (person("ada", &url), person("bob", &url));
+    let [hers, his] =
+        [&ada, &bob].map(|world| world.play(&[bash("echo $RANDOM > a.txt")]).ok().id());
+    let ada = ada.config("retention: 1s\n");
+    let expired = eventually("her session to expire", || {
+        let expired = ada.run(&["gc", "--json"]).ok().last("gc")["expired"].clone();
+        (expired != json!([])).then_some(expired)
+    });
+    assert_eq!(expired, json!([hers]));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(ada.run(&["gc", "--json"]).ok().last("gc")["expired"], json!([]));
+    assert!(ada.run(&["diff", &his]).ok().out().contains("-old"));
+}
+
+#[test]
+fn migrate_copies_a_home_and_leaves_it_usable() {
+    let server = Postgres::shared();
+    let world = World::new().file("a.txt", "old\n");
+    let id = world.play(&[bash("echo new > a.txt")]).ok().id();
+    let patch = world.run(&["diff", &id]).ok().out();
+    assert!(world.run(&["migrate"]).to_string().contains(URL));
+
+    let world = world.env(URL, &server.url(&server.database()));
+    assert_eq!(world.run(&["migrate", "--json"]).ok().last("migrated")["sessions"], 1);
+    assert!(world.run(&["migrate"]).ok().out().contains("Already there: 1 session."));
+    assert_eq!(world.run(&["diff", &id]).ok().out(), patch);
+    world.run(&["audit", "verify"]).ok();
+    world.run(&["rm", &id]).ok();
+    assert_eq!(world.env(URL, "").run(&["diff", &id]).ok().out(), patch);
+}

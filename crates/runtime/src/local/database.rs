@@ -1,0 +1,64 @@
+//! Which store this machine uses, and moving from its own to a shared one.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use outboard_store::{Actor, Migrated, PostgresStore, SqliteStore, Store};
+
+use super::{Local, upkeep};
+use crate::error::blocking;
+use crate::{Error, Result};
+
+const URL: &str = "OUTBOARD_DATABASE_URL";
+const OWN_STORE: &str = "store";
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}
+
+/// The person at this machine.
+pub fn user() -> String {
+    let named = variable("OUTBOARD_USER").or_else(|| variable("USER"));
+    let named = named.or_else(|| whoami::username().ok());
+    named.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
+pub async fn open(local: &Local) -> Result<Arc<dyn Store>> {
+    let state_dir = local.home.state_dir.clone();
+    blocking(move || match variable(URL) {
+        Some(url) => Ok(Arc::new(shared(&url, &state_dir)?) as Arc<dyn Store>),
+        None => Ok(Arc::new(own(&state_dir)?) as Arc<dyn Store>),
+    })
+    .await
+}
+
+fn own(state_dir: &Path) -> Result<SqliteStore> {
+    Ok(SqliteStore::open(&state_dir.join(OWN_STORE), Actor::local())?)
+}
+
+fn shared(url: &str, state_dir: &Path) -> Result<PostgresStore> {
+    DirBuilder::new().recursive(true).mode(0o700).create(state_dir).map_err(|error| {
+        let dir = state_dir.display();
+        Error::Failed(format!("cannot create {dir}: {error}; set OUTBOARD_HOME to another place"))
+    })?;
+    Ok(PostgresStore::open(url, state_dir, Actor { principal: user(), ..Actor::local() })?)
+}
+
+pub async fn migrate(local: &Local) -> Result<Migrated> {
+    let Some(url) = variable(URL) else {
+        return Err(Error::Usage(format!("set {URL} to the PostgreSQL database to copy into")));
+    };
+    let state_dir = local.home.state_dir.clone();
+    if !state_dir.join(OWN_STORE).exists() {
+        let dir = state_dir.display();
+        return Err(Error::Usage(format!("{dir} has no sessions to copy; check OUTBOARD_HOME")));
+    }
+    let open = move || Ok::<_, Error>((own(&state_dir)?, shared(&url, &state_dir)?));
+    let (source, target) = blocking(open).await?;
+    let [old, new] = [source.memory(), target.memory()].map(|it| format!("user:{}", it.person()));
+    let rename = |store: &str| if store == old { new.clone() } else { store.to_owned() };
+    Ok(target.import(&source, upkeep::reach, rename).await?)
+}
