@@ -103,10 +103,11 @@ impl Folder {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let out = fs::openat(&parent, &draft, flags, mode).map_err(|errno| reason(errno.into()))?;
         let written = std::fs::File::from(out).write_all(&file.content).and_then(|()| {
-            Ok(match replace {
-                true => fs::renameat(&parent, &draft, &parent, name)?,
-                false => fs::linkat(&parent, &draft, &parent, name, AtFlags::empty())?,
-            })
+            let named = match replace {
+                true => fs::renameat(&parent, &draft, &parent, name),
+                false => fs::linkat(&parent, &draft, &parent, name, AtFlags::empty()),
+            };
+            Ok(named?)
         });
         // After a rename it is gone already.
         let _ = fs::unlinkat(&parent, &draft, AtFlags::empty());

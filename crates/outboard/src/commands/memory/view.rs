@@ -128,7 +128,7 @@ impl Desk<'_> {
     pub(super) fn object(&self, version: &Version) -> Value {
         let Version { number, store, file, kind, base, previous, source, author, closed, .. } =
             version;
-        let closed =
+        let mut closed =
             closed.iter().map(|it| json!({ "how": it.how, "person": it.person, "at": it.at }));
         json!({
             "type": "memory_version",
@@ -146,7 +146,7 @@ impl Desk<'_> {
             "base": base,
             "previous": previous,
             "source": source,
-            "closed": closed.last(),
+            "closed": closed.next_back(),
         })
     }
 }
