@@ -10,7 +10,7 @@ pub fn checkout() -> &'static Path {
 }
 
 pub fn cargo(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO"));
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or(env!("CARGO").into()));
     command.args(arguments).current_dir(checkout());
     command
 }

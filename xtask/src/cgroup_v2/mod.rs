@@ -3,6 +3,7 @@
 //! downloads in `target/cgroup-v2`.
 
 mod machine;
+mod verdict;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -12,13 +13,15 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use self::machine::{Machine, output};
+use self::verdict::{PASSED, judge};
 use crate::shell::{cargo, checkout, run};
 
-/// What the guest prints when every test has passed for both users.
-const PASSED: &str = "cgroup v2: all passed";
-
 /// With PAM, a service's process gets a session from logind, as it would from sshd or a getty.
+/// Without it there is no user manager to ask, and the tests must notice.
 const SCRIPT: &str = r#"set -e
+echo "== control"
+systemd-run --quiet --wait --pipe --uid=tester -E OUTBOARD_TEST_CGROUP=v2 -E OUTBOARD_TEST_CACHE=/home/tester \
+  /tests/outboard-sandbox limits::each_limit_says_what_enforces_it < /dev/null && exit 1
 for user in tester root; do
   systemd-run --quiet --wait --pipe --uid=$user -p PAMName=login -E OUTBOARD_TEST_CGROUP=v2 sh -ec '
     echo "== $(id -un) on Linux $(uname -r), in $(cat /proc/self/cgroup)"
@@ -48,15 +51,14 @@ pub fn task(arguments: &[String]) -> Result<()> {
     install_tests(&machine.system())?;
 
     let mut qemu = machine.boot()?.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut passed = false;
+    let mut console = Vec::new();
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        passed |= line.ends_with(PASSED);
         println!("{line}");
+        console.push(line);
     }
     let status = qemu.wait()?;
-    ensure!(passed, "the tests did not pass in the guest (QEMU ended with {status})");
-    Ok(())
+    judge(&console).with_context(|| format!("cgroup v2 is not proven (QEMU ended with {status})"))
 }
 
 fn install_tests(system: &Path) -> Result<()> {
@@ -64,31 +66,34 @@ fn install_tests(system: &Path) -> Result<()> {
     let copy =
         |from: &Path, to: &Path| run(Command::new("install").arg("-D").arg(from).arg(inside(to)));
     run(Command::new("rm").arg("-rf").arg(system.join("tests")))?;
-    for executable in build()? {
-        let name = executable.file_name().context("an executable with no name")?;
-        if name == "outboard" {
+    for (package, executable) in build()? {
+        if executable.ends_with("outboard") {
             // The end-to-end tests know it by its path.
             copy(&executable, &executable)?;
             copy(&executable, Path::new("/usr/local/bin/outboard"))?;
         } else {
-            copy(&executable, &Path::new("/tests").join(name))?;
+            copy(&executable, &Path::new("/tests").join(package))?;
         }
     }
     fs::write(system.join("run-tests"), format!("{SCRIPT}echo '{PASSED}'\n"))?;
+    // The checkout, and so the binary, may be in /tmp, which would be emptied or covered at boot.
+    fs::write(system.join("etc/tmpfiles.d/tmp.conf"), "")?;
+    fs::write(system.join("etc/systemd/system/tmp.mount"), "")?;
     let units = system.join("etc/systemd/system");
     fs::write(units.join("tests.service"), SERVICE)?;
     let wanted = units.join("multi-user.target.wants/tests.service");
     run(Command::new("ln").args(["-sf", "../tests.service"]).arg(wanted))
 }
 
-/// The two suites, and the binary.
-fn build() -> Result<Vec<PathBuf>> {
-    let mut executables = Vec::new();
-    for package in ["outboard-sandbox", "outboard"] {
-        let mut test = cargo(&["test", "--no-run", "--test", "it", "-p", package]);
-        let messages = output(test.arg("--message-format=json-render-diagnostics"))?;
-        let paths = messages.split("\"executable\":\"").skip(1);
-        executables.extend(paths.filter_map(|rest| Some(rest.split_once('"')?.0.into())));
-    }
-    Ok(executables)
+/// The two suites, and the binary, each after its package.
+fn build() -> Result<Vec<(&'static str, PathBuf)>> {
+    let mut test =
+        cargo(&["test", "--no-run", "--test", "it", "-p", "outboard-sandbox", "-p", "outboard"]);
+    let messages = output(test.arg("--message-format=json-render-diagnostics"))?;
+    let executable = |message: &str| {
+        let (path, _) = message.split_once("\"executable\":\"")?.1.split_once('"')?;
+        let is_sandbox = message.contains("/crates/sandbox/Cargo.toml");
+        Some((if is_sandbox { "outboard-sandbox" } else { "outboard" }, path.into()))
+    };
+    Ok(messages.lines().filter_map(executable).collect())
 }

@@ -112,6 +112,10 @@ fn doctor_and_the_session_say_what_stands_in_for_a_cgroup() {
         let session = world.play(&[bash("cat /proc/self/cgroup")]).ok();
         let has_cgroup = session.output(1).contains("/outboard-");
         let exec = world.run(&["exec", "true"]).ok();
+        // Root's second user has no login session, and so no cgroup.
+        let is_logged_in =
+            world.shell("id -u").out().trim() == rustix::process::geteuid().as_raw().to_string();
+        assert!(has_cgroup || !is_logged_in || std::env::var_os("OUTBOARD_TEST_CGROUP").is_none());
         for told in [doctor.out(), session.out(), exec.stderr] {
             assert_eq!(told.contains(watchdog), !has_cgroup, "{told}");
         }

@@ -33,6 +33,13 @@ impl Limited {
     async fn over(mut fixture: Fixture, limits: Limits) -> Limited {
         let limiter = fixture.native().limiter(limits, &fixture.spec.mounts.dir, None).await;
         let limiter = limiter.unwrap().unwrap();
+        if let Ok(version) = std::env::var(EXPECTED_CGROUP) {
+            // Systemd does not delegate the io controller to users, and no cgroup bounds space.
+            let is_due = |key| key != "disk" && (is_root() || key != "disk_throughput");
+            for each in limiter.enforcement().iter().filter(|each| is_due(each.key)) {
+                assert!(each.by.starts_with(&format!("cgroup {version}")), "{each}");
+            }
+        }
         fixture.spec.grants.limiter = Some(limiter.clone());
         Limited { sandbox: fixture.launch().await, limiter, fixture }
     }
@@ -125,16 +132,9 @@ async fn a_limit_that_cannot_be_enforced_is_refused_by_name() {
 async fn each_limit_says_what_enforces_it() {
     let (pids, cpus, disk_throughput) = (Some(50), Some(1.0), Some(100 * MIB));
     let limited = Limited::by(Limits { pids, cpus, disk_throughput, ..memory(64) }).await;
-    let expected = std::env::var(EXPECTED_CGROUP).ok();
     for each in limited.limiter.enforcement() {
         println!("{each}");
         assert_eq!(each.by.starts_with("a watchdog"), each.no_cgroup.is_some(), "{each}");
-        // Systemd does not delegate the io controller to users.
-        if let Some(version) =
-            expected.as_ref().filter(|_| is_root() || each.key != "disk_throughput")
-        {
-            assert!(each.by.starts_with(&format!("cgroup {version}")), "{each}");
-        }
     }
     limited.allows("head -c 64K /dev/zero > file && sync file").await;
 }
