@@ -6,7 +6,7 @@ use outboard_policy::rules::{Permissions, Places, Rules, Subject, Verdict};
 use outboard_testkit::web::{Server, echo};
 
 use crate::measure::*;
-use crate::support::{World, bash, json};
+use crate::support::{World, bash, descendants, json};
 
 pub fn rules() {
     let mut permissions = Permissions::default();
@@ -65,13 +65,21 @@ pub fn download() {
     let (ours, theirs, world, server) = inside_and_outside(5, url);
     row("a 1 GB download through the proxy", ours, "direct", theirs, Some(2.0));
 
-    let command = format!("curl -fsS {} > /dev/null && echo done; sleep 600", url(&server));
-    let mut running = world.spawn(&["exec", "--", "bash", "-c", &command]);
-    running.expect("done");
+    let peak = |bytes: u64| {
+        let url = server.url("localhost", &format!("/bytes/{bytes}"));
+        let command = format!("curl -fsS {url} > /dev/null && echo done && read");
+        let mut running = world.spawn(&["exec", "--", "bash", "-c", &command]);
+        running.expect("done");
+        let relays = [running.pid()].into_iter().chain(descendants(running.pid()));
+        relays.map(|pid| proc_bytes(&format!("/proc/{pid}/status"), "VmHWM:")).sum::<u64>()
+    };
+    // Memory is constant if a download a hundred times as large takes next to nothing more.
+    let small = peak(10_000_000);
+    size_row("peak memory of Outboard and its guest, for 10 MB", small, None);
     size_row(
-        "Outboard's peak memory for it",
-        proc_bytes(&format!("/proc/{}/status", running.pid()), "VmHWM:"),
-        None,
+        "the same, for 1 GB",
+        peak(1_000_000_000),
+        Some((small + small / 4).next_multiple_of(1_000_000)),
     );
 }
 
