@@ -160,6 +160,7 @@ pub(crate) fn finish(mut draft: Draft, context: Context) -> Result<Config, Error
             package_hosts: draft.package_hosts,
             ..Draft::default()
         });
+        profile.config.sandbox.profile = Some(name.clone());
         Layer::new(profile, context, path, true).read(keys::PROFILE, node)?;
         for item in node.get("secrets").map(Node::items).unwrap_or_default() {
             let name = item.text().unwrap_or_default().trim();

@@ -142,14 +142,18 @@ impl Registries {
         let replaced = |name: &&str| field("source", name, "replace-with");
         // Bounded, since replacements can go in a circle.
         let mirror = std::iter::successors(replaced(&"crates-io"), replaced).take(16).last();
-        let address = mirror.and_then(|name| {
-            field("source", name, "registry").map(str::to_owned).or_else(|| index(name))
+        let found = mirror.and_then(|name| {
+            let (table, key, address) = match field("source", name, "registry") {
+                Some(address) => ("source", "registry", address.to_owned()),
+                None => ("registries", "index", index(name)?),
+            };
+            Some((toml::Value::from(name), table, key, toml::Value::from(self.allow(&address)?)))
         });
-        match address.and_then(|address| self.allow(&address)) {
-            Some(address) => {
+        match found {
+            // Under the user's own name for it: cargo refuses one address under two.
+            Some((name, table, key, address)) => {
                 self.cargo_config = Some(format!(
-                    "[source.crates-io]\nreplace-with = \"mirror\"\n\n\
-                     [source.mirror]\nregistry = {address:?}\n"
+                    "[source.crates-io]\nreplace-with = {name}\n\n[{table}.{name}]\n{key} = {address}\n"
                 ));
             }
             None => self.allow_public(CRATES_IO),

@@ -38,6 +38,8 @@ impl Config {
 /// A limit that is `None` was not asked for. Sizes are in bytes, throughputs in bytes a second.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SandboxConfig {
+    /// The name of the profile that this is, if it is one.
+    pub profile: Option<String>,
     pub backend: Backend,
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
@@ -71,9 +73,18 @@ pub struct SandboxConfig {
     pub secrets: BTreeSet<String>,
 }
 
+impl SandboxConfig {
+    /// The path inside, and the text, of [`Self::cargo_config`]. Cargo looks in each directory above
+    /// the one that it runs in, so this wins over its home and loses to the project.
+    pub fn registry_file(&self) -> Option<(String, String)> {
+        Some(("/.cargo/config.toml".to_owned(), self.cargo_config.clone()?))
+    }
+}
+
 impl Default for SandboxConfig {
     fn default() -> SandboxConfig {
         SandboxConfig {
+            profile: None,
             backend: Backend::Native,
             memory: None,
             cpus: None,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use outboard_policy::net::NetworkPolicy;
 use outboard_policy::price::Price;
-use outboard_policy::rate::Rate;
+use outboard_policy::rate::{Rate, Window};
 use outboard_policy::rules::Permissions;
 use serde::{Deserialize, Serialize};
 
@@ -103,6 +103,14 @@ pub enum Body {
     HostAnswered {
         host: String,
         grant: Option<HostGrant>,
+        /// The answer holds for this profile's sandboxes or, with none, for the main one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        profile: Option<String>,
+        by: String,
+    },
+    /// Recent calls by tool, passed between an agent and its sub-agent, who share their rates.
+    RatesUsed {
+        windows: BTreeMap<String, Window>,
     },
     ConnectionRefused {
         host: String,

@@ -37,6 +37,8 @@ fn happens_meanwhile(body: &Body) -> bool {
             | Body::Connected { .. }
             | Body::Disconnected { .. }
             | Body::ConnectionRefused { .. }
+            | Body::HostAnswered { .. }
+            | Body::RatesUsed { .. }
             | Body::Notice { .. }
             | Body::Memory(_)
             | Body::Saved { .. }

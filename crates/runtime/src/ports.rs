@@ -110,6 +110,8 @@ pub enum Signal {
     Connect {
         connection: u64,
         to: Endpoint,
+        /// The profile of the sandbox that it comes from.
+        profile: Option<String>,
         /// The network policy's own answer.
         verdict: Result<(), Refusal>,
         reply: oneshot::Sender<Result<(), Refusal>>,

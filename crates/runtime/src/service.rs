@@ -157,7 +157,13 @@ pub enum Update<'a> {
 /// Asked while a command runs. `None` is a no.
 #[async_trait]
 pub trait Person: Send + Sync {
-    async fn allow_host(&self, endpoint: &str) -> Option<HostGrant>;
+    /// Under a profile, a host cannot be saved.
+    async fn allow_host(&self, endpoint: &str, profile: Option<&str>) -> Option<HostGrant>;
+
+    /// For the log. Unless it says otherwise, this is the person at this machine.
+    fn name(&self) -> String {
+        crate::local::person()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

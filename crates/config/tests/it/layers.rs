@@ -58,7 +58,8 @@ fn a_profile_goes_over_the_finished_sandbox_and_keeps_its_secrets_to_itself() {
     assert_eq!(hosts(push), ["b.test"]);
     assert_eq!(texts(push.env.keys()), ["A", "B"]);
     assert_eq!(texts(&push.secrets), ["ALL", "PUSH"]);
-    assert_eq!(*plain, config.sandbox);
+    assert_eq!(plain.profile.as_deref(), Some("plain"));
+    assert_eq!(outboard_config::SandboxConfig { profile: None, ..plain.clone() }, config.sandbox);
     assert_eq!(texts(&plain.secrets), ["ALL"]);
     assert_eq!((hosts(plain), plain.timeout), (vec!["a.test".to_owned()], None));
 }

@@ -136,13 +136,12 @@ impl Line {
                 detail: message.clone(),
                 ..new(Kind::Approval, if *approved { "approved" } else { "denied" })
             },
-            Body::HostAnswered { host, grant: None } => {
-                at_host(host, new(Kind::Approval, "denied"))
-            }
-            Body::HostAnswered { host, grant: Some(grant) } => {
-                let span = format!("{grant:?}").to_lowercase();
-                at_host(host, new(Kind::Approval, "approved")).saying(span)
-            }
+            Body::HostAnswered { host, grant, profile, by } => Line {
+                who: by.clone(),
+                profile: profile.clone(),
+                detail: grant.map(|grant| format!("{grant:?}").to_lowercase()),
+                ..at_host(host, new(Kind::Approval, grant.map_or("denied", |_| "approved")))
+            },
             Body::Connected { host, .. } => at_host(host, new(Kind::Connection, "allowed")),
             Body::ConnectionRefused { host, denial } => {
                 at_host(host, new(Kind::Connection, "denied")).because(denial)

@@ -58,7 +58,7 @@ pub fn rehearse(logs: &Logs, session: SessionId, policy: &Policy) -> Vec<Objecti
 struct Rehearsal<'a> {
     policy: &'a Policy,
     rights: Rights,
-    tool_windows: BTreeMap<(SessionId, String), Window>,
+    tool_windows: BTreeMap<String, Window>,
     host_windows: Vec<Window>,
     /// A budget is named once, and a host once for each rule and step.
     said: BTreeSet<String>,
@@ -121,7 +121,7 @@ impl Rehearsal<'_> {
         self.rights.start(&open.call, profile);
         let (name, at) = (&open.call.name, event.at.unsigned_abs());
         if let Some(rate) = self.policy.terms.tool_rates.get(name) {
-            let window = self.tool_windows.entry((event.id.session, name.clone())).or_default();
+            let window = self.tool_windows.entry(name.clone()).or_default();
             if window.wait(at, rate).is_some() {
                 return Some((false, over_rate(name, rate)));
             }

@@ -81,9 +81,15 @@ impl State {
                 self.outcome = None;
                 self.calls.answer(*approval, *approved, message.as_ref());
             }
-            Body::HostAnswered { host, grant: Some(HostGrant::Session | HostGrant::Saved) } => {
-                self.granted_hosts.insert(host.clone());
+            Body::HostAnswered {
+                host,
+                grant: Some(HostGrant::Session | HostGrant::Saved),
+                profile,
+                ..
+            } => {
+                self.granted_hosts.insert((profile.clone(), host.clone()));
             }
+            Body::RatesUsed { windows } => self.rates.clone_from(windows),
             Body::HostAnswered { .. } | Body::ConnectionRefused { .. } | Body::Saved { .. } => {}
             Body::Connected { connection, host } => {
                 self.connections.insert(*connection, host.clone());

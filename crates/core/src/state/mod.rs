@@ -82,7 +82,7 @@ pub struct State {
     just_released: bool,
     untold_loss: Option<Loss>,
     connections: BTreeMap<u64, String>,
-    granted_hosts: BTreeSet<String>,
+    granted_hosts: BTreeSet<(Option<String>, String)>,
     // Shared, so that a look at memory costs no copy.
     sight: Arc<Sight>,
 }
@@ -150,8 +150,8 @@ impl State {
         &self.connections
     }
 
-    /// Unlisted hosts that a person has allowed for this session.
-    pub fn granted_hosts(&self) -> &BTreeSet<String> {
+    /// Unlisted hosts that a person has allowed for this session, each after its profile.
+    pub fn granted_hosts(&self) -> &BTreeSet<(Option<String>, String)> {
         &self.granted_hosts
     }
 
@@ -259,6 +259,11 @@ impl State {
     /// The same rules, and what is left of the budget.
     pub fn terms_for_sub_agent(&self) -> Terms {
         Terms { check: None, budget: self.remaining_budget(), ..self.terms.clone() }
+    }
+
+    /// The recent calls of each tool that has a rate.
+    pub fn rates_used(&self) -> &BTreeMap<String, Window> {
+        &self.rates
     }
 
     /// The tool's rate and the milliseconds until it allows another call, if it does not now.

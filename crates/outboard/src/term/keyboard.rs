@@ -111,12 +111,18 @@ impl Drop for OpenLine {
 
 #[async_trait]
 impl Person for Keyboard {
-    async fn allow_host(&self, endpoint: &str) -> Option<HostGrant> {
-        let question = Line::of(Style::Yellow, "  ? The sandbox wants to reach ");
+    async fn allow_host(&self, endpoint: &str, profile: Option<&str>) -> Option<HostGrant> {
+        let who = profile.map_or("The sandbox".to_owned(), |name| format!("The profile {name}"));
+        let question = Line::of(Style::Yellow, format!("  ? {who} wants to reach "));
         let question =
             question.and(Style::Bold, endpoint).and(Style::Yellow, ", which is not listed.");
-        let prompt = Line::plain("    Allow it [o]nce, for this [s]ession, s[a]ve it, or [n]o? ");
-        self.signals.shield(self.ask(vec![question], prompt, grant)).await??
+        let save = if profile.is_none() { " s[a]ve it," } else { "" };
+        let prompt =
+            Line::plain(format!("    Allow it [o]nce, for this [s]ession,{save} or [n]o? "));
+        let is_offered =
+            |grant: &Option<HostGrant>| profile.is_none() || *grant != Some(HostGrant::Saved);
+        let answer = |typed: &str| grant(typed).filter(is_offered);
+        self.signals.shield(self.ask(vec![question], prompt, answer)).await??
     }
 }
 

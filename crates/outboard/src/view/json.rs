@@ -183,6 +183,9 @@ fn describe(entry: &Entry) -> Option<(&'static str, Value)> {
                 json!({ "approval_id": id, "approved": approved, "message": message, "by": by }),
             )
         }
+        (Body::HostAnswered { host, grant, profile, by }, _) => {
+            ("host_answer", json!({ "host": host, "grant": grant, "profile": profile, "by": by }))
+        }
         (Body::ConnectionRefused { host, denial: why }, _) => {
             ("connection_refused", json!({ "host": host, "denial": denial(why) }))
         }

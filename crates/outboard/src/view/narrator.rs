@@ -94,7 +94,9 @@ impl Narrator {
             (Body::ApprovalAnswered { approved: true, by, .. }, _) => {
                 aside(Style::Green, format!("✓ approved by {by}"))
             }
-            (Body::HostAnswered { host, grant }, _) => aside(Style::Dim, host_answer(host, *grant)),
+            (Body::HostAnswered { host, grant, .. }, _) => {
+                aside(Style::Dim, host_answer(host, *grant))
+            }
             (Body::ConnectionRefused { denial, .. }, _) => self.refusal(denial),
             (Body::Connected { host, .. }, _) if self.full => {
                 aside(Style::Dim, format!("connected to {host}"))

@@ -10,15 +10,19 @@ use crate::support::World;
 
 pub const TOKEN: &str = "tok-7c1f0e5b9a2d4c68";
 const ASHORE: &str = "OUTBOARD_TEST_ISLAND";
-/// These names are loopback. Any other is asked of a resolver on loopback.
+/// Public in form. Here it is one more address of the loopback interface.
+pub const PUBLIC: &str = "198.20.0.1";
+/// `far.test` is [`PUBLIC`], and the other names are loopback. Any other is asked of a resolver on loopback.
 const SET_UP: &str = r#"set -e
     PATH=$PATH:/usr/sbin:/sbin ip link set lo up
+    PATH=$PATH:/usr/sbin:/sbin ip address add "$2" dev lo
     echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
     echo '127.0.0.1 localhost one.test two.test' > "$1/hosts"
+    echo "$2 far.test" >> "$1/hosts"
     echo 'nameserver 127.0.0.1' > "$1/resolv.conf"
     echo 'hosts: files dns' > "$1/nsswitch.conf"
     for file in hosts resolv.conf nsswitch.conf; do mount --bind "$1/$file" /etc/$file; done
-    shift; exec setpriv --ambient-caps=-all --inh-caps=-all "$@""#;
+    shift 2; exec setpriv --ambient-caps=-all --inh-caps=-all "$@""#;
 
 pub struct Island {
     pub ca: Ca,
@@ -35,7 +39,10 @@ pub fn on_island(test: impl FnOnce(&Island)) {
     if !rustix::process::geteuid().is_root() {
         command.args(["--map-current-user", "--keep-caps"]);
     }
-    command.args(["--net", "--mount", "bash", "-c", SET_UP, "island"]).arg(files.path());
+    command
+        .args(["--net", "--mount", "bash", "-c", SET_UP, "island"])
+        .arg(files.path())
+        .arg(PUBLIC);
     command.arg(std::env::current_exe().unwrap()).args(["--exact", thread.name().unwrap()]);
     let output = command.env(ASHORE, "1").output().expect("these tests need util-linux's unshare");
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

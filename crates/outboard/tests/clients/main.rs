@@ -8,4 +8,5 @@ pub mod support;
 mod connections;
 mod island;
 mod packages;
+mod questions;
 mod secrets;

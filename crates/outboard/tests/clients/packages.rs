@@ -124,3 +124,25 @@ permissions: {{ profile: {{ 'Bash(cargo add:*)': fetch, 'Bash(cargo fetch)': fet
         assert_eq!(world.play(&[bash(check)]).step(1)["exit_code"], 101);
     });
 }
+
+#[test]
+fn cargo_uses_the_users_mirror_of_crates_io_without_its_password() {
+    on_island(|island| {
+        let server = island.https(cargo_registry());
+        for (user, key) in [
+            ("", "source.corp.registry"),
+            ("ada:hunter2@", "source.corp.registry"),
+            ("ada:hunter2@", "registries.corp.index"),
+        ] {
+            let index = format!("sparse+https://{user}{}/index/", server.at("one.test"));
+            let own = format!("source.crates-io.replace-with = 'corp'\n{key} = '{index}'");
+            let world = rust_project(&server)
+                .file(".cargo/config.toml", "")
+                .file("../home/.cargo/config.toml", own);
+            world.write("Cargo.toml", world.read("Cargo.toml") + "[dependencies]\ndemo-pad = '1'");
+            let world = island.configure(world, "sandbox: { network: { package_hosts: true } }");
+            let command = "cargo fetch && env && cat /.cargo/config.toml ~/.cargo/config.toml";
+            world.run(&["exec", "--", "sh", "-c", command]).ok().says("demo-pad").lacks("hunter2");
+        }
+    });
+}

@@ -87,6 +87,23 @@ fn a_sub_agent_stopped_by_the_budget_goes_on_with_nothing_lost_and_replays() {
 }
 
 #[test]
+fn an_agent_and_its_sub_agent_share_a_tools_rate() {
+    let limit = |world: World, count| {
+        world.config(&format!("limits: {{ rate: {{ Bash: {count}/hour }} }}"))
+    };
+    let world = limit(World::new(), 2);
+    let run = delegate(&world, "true", &["true", "true"]).ok();
+    let results = run.all("tool_result").into_iter().filter(|line| line["tool"] == "Bash");
+    let denied: Vec<_> = results.map(|line| line["denial"]["code"] == "rate_limited").collect();
+    assert_eq!(denied, [false, false, true, true], "{run}");
+    world.run(&["replay", &run.id()]).ok();
+
+    let world = limit(world, 4);
+    let id = delegate(&world, "true", &["true", "true"]).ok().lacks("rate_limited").id();
+    limit(world, 3).run(&["policy", "check", "--against", &id]).prints("limits.rate.Bash");
+}
+
+#[test]
 fn sub_agents_and_checks_are_replayed_in_their_own_directories() {
     let world = World::new();
     let id = delegate(&world, "mkdir a b; cd a", &["pwd; cd b"]).ok().id();

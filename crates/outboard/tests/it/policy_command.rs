@@ -57,7 +57,7 @@ fn a_changed_policy_is_tried_against_what_was_recorded() {
     );
     assert_eq!(
         objections("limits: { rate: { Bash: 1/day, 127.0.0.1: 1/day } }"),
-        ["2 false limits.rate.Bash", "4 false limits.rate.127.0.0.1"]
+        ["2 false limits.rate.Bash", "4 false limits.rate.127.0.0.1", "1 false limits.rate.Bash"]
     );
 }
 

@@ -51,9 +51,17 @@ impl Driver {
             // The call stays open, and a resume goes on inside the child.
             stopped => return Ok(Flow::Break(stopped)),
         };
+        share_rates(child, &mut self.journal);
         let finished = Body::Finished { call: call.id, result, spent: Some(child.spent()) };
         self.journal.record_with(finished, child.tree());
         Ok(GO_ON)
+    }
+}
+
+/// Only one of the two runs at a time, so the one that ran last knows every call.
+fn share_rates(from: &State, to: &mut Journal) {
+    if from.rates_used() != to.state().rates_used() {
+        to.record(Body::RatesUsed { windows: from.rates_used().clone() });
     }
 }
 
@@ -83,6 +91,7 @@ fn brief(child: &mut Journal, parent_id: SessionId, parent: &State, input: Agent
         child.record(Body::Terms(Box::new(terms)));
     }
     if is_new {
+        share_rates(parent, child);
         let text = if input.prompt.trim().is_empty() { input.description } else { input.prompt };
         child.record(Body::Message { text });
     }

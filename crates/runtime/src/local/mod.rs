@@ -112,7 +112,7 @@ impl Local {
 }
 
 /// Who is at this machine, as `user@host`.
-fn person() -> String {
+pub(crate) fn person() -> String {
     let user = database::user();
     format!("{user}@{}", rustix::system::uname().nodename().to_string_lossy())
 }

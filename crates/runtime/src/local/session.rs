@@ -10,6 +10,7 @@ use outboard_core::event::{
     Body, Context, HostGrant, Origin, Outcome, SessionKind, Summary, Terms,
 };
 use outboard_core::{SessionId, tool};
+use outboard_policy::net::{Endpoint, Host};
 use outboard_workspace::Project;
 use tokio_util::sync::CancellationToken;
 
@@ -194,11 +195,16 @@ pub fn saving_hosts(local: &Local, root: &Path, options: &Options) -> Option<Arc
 
     #[async_trait]
     impl Person for Saving {
-        async fn allow_host(&self, endpoint: &str) -> Option<HostGrant> {
-            let grant = self.person.allow_host(endpoint).await?;
+        async fn allow_host(&self, endpoint: &str, profile: Option<&str>) -> Option<HostGrant> {
+            let grant = self.person.allow_host(endpoint, profile).await?;
+            // Listed with its port, a name could also be reached at a private address.
+            let entry = match endpoint.parse::<Endpoint>() {
+                Ok(to) if !matches!(to.host, Host::Ip(_)) => to.host.to_string(),
+                _ => endpoint.to_owned(),
+            };
             if grant == HostGrant::Saved
                 && let Err(error) =
-                    outboard_config::save_allowed_host(&self.home, &self.root, endpoint)
+                    outboard_config::save_allowed_host(&self.home, &self.root, &entry)
             {
                 (self.observer)(Update::Warning(&format!(
                     "{endpoint} is allowed for this session only: {error}"
@@ -206,6 +212,10 @@ pub fn saving_hosts(local: &Local, root: &Path, options: &Options) -> Option<Arc
                 return Some(HostGrant::Session);
             }
             Some(grant)
+        }
+
+        fn name(&self) -> String {
+            self.person.name()
         }
     }
 

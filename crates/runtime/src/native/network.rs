@@ -24,7 +24,7 @@ const PAGE_CHARS: usize = 30_000;
 
 pub struct Network {
     proxy: Proxy,
-    door: Arc<Door>,
+    door: Door,
     signals: tokio::sync::Mutex<mpsc::UnboundedReceiver<Signal>>,
 }
 
@@ -51,11 +51,12 @@ impl Network {
             .map(|(hosts, rate)| (hosts.clone(), *rate, Window::default()));
         let door = Door {
             gate,
-            connections: AtomicU64::new(0),
-            rates: Mutex::new(rates.collect()),
+            profile: None,
+            connections: Arc::default(),
+            rates: Arc::new(Mutex::new(rates.collect())),
             epoch: Instant::now(),
         };
-        Ok(Network { proxy, door: Arc::new(door), signals: signals.into() })
+        Ok(Network { proxy, door, signals: signals.into() })
     }
 
     pub async fn signal(&self) -> Signal {
@@ -101,7 +102,8 @@ impl Network {
     }
 
     fn access(&self, rights: &SandboxConfig) -> Access {
-        Access { policy: Arc::new(rights.network.clone()), admit: self.door.clone() }
+        let door = Door { profile: rights.profile.clone(), ..self.door.clone() };
+        Access { policy: Arc::new(rights.network.clone()), admit: Arc::new(door) }
     }
 }
 
@@ -128,13 +130,17 @@ fn read_secret(name: &str, secret: &SecretConfig) -> Result<Secret> {
     }
 }
 
-/// What the proxy asks before each connection and request.
+/// What the proxy asks before each connection and request. Clones count together.
+#[derive(Clone)]
 struct Door {
     gate: mpsc::UnboundedSender<Signal>,
-    connections: AtomicU64,
-    rates: Mutex<Vec<(HostPattern, Rate, Window)>>,
+    profile: Option<String>,
+    connections: Arc<AtomicU64>,
+    rates: Arc<Mutex<Vec<HostRate>>>,
     epoch: Instant,
 }
+
+type HostRate = (HostPattern, Rate, Window);
 
 struct Open {
     connection: u64,
@@ -181,7 +187,8 @@ impl Admit for Door {
         let connection = self.connections.fetch_add(1, Ordering::Relaxed);
         let (open, (reply, answer)) =
             (Open { connection, gate: self.gate.clone() }, oneshot::channel());
-        _ = self.gate.send(Signal::Connect { connection, to: to.clone(), verdict, reply });
+        let profile = self.profile.clone();
+        _ = self.gate.send(Signal::Connect { connection, to: to.clone(), profile, verdict, reply });
         let unlogged =
             |_| Refusal::new(RefusalKind::Denied, to, "the connection could not be logged");
         answer.await.map_err(unlogged)??;

@@ -82,7 +82,7 @@ impl Running {
         let writable = everyone.flat_map(|rights| &rights.volumes).filter(|it| it.writable);
         let mut grants = Grants {
             writable_elsewhere: writable.map(|volume| volume.host.clone()).collect(),
-            files: setup.files,
+            files: setup.files.into_iter().chain(rights.registry_file()).collect(),
             volumes: volumes
                 .map(|it| Volume { host: it.host, inside: it.inside, writable: it.writable })
                 .collect(),

@@ -13,13 +13,17 @@ use crate::{Journal, Result};
 /// The most distinct refusals logged and reported for one call. Further ones are only enforced.
 const MAX_REFUSALS: usize = 50;
 
+/// A profile, or none for the main sandbox, and a host. An answer for one sandbox's rights says
+/// nothing of another's, which may hold other secrets and volumes.
+type Question = (Option<String>, String);
+
 pub struct Connections {
     person: Option<Arc<dyn Person>>,
     open: BTreeMap<u64, String>,
     /// Unlisted hosts that a person allowed for the session.
-    granted: BTreeSet<String>,
+    granted: BTreeSet<Question>,
     /// Their answers about other hosts, which hold until the present call ends.
-    answered: BTreeMap<String, bool>,
+    answered: BTreeMap<Question, bool>,
     /// Hosts whose first connection in the present call is durable.
     committed: BTreeSet<String>,
     refused: Vec<Refusal>,
@@ -33,8 +37,8 @@ impl Connections {
 
     pub async fn handle(&mut self, journal: &mut Journal, signal: Signal) -> Result<()> {
         match signal {
-            Signal::Connect { connection, to, verdict, reply } => {
-                let verdict = self.overrule(journal, &to, verdict).await;
+            Signal::Connect { connection, to, profile, verdict, reply } => {
+                let verdict = self.overrule(journal, &to, profile, verdict).await;
                 match &verdict {
                     Ok(()) => self.open(journal, connection, to.to_string()).await?,
                     Err(refusal) => self.refuse(journal, refusal.clone()),
@@ -79,25 +83,28 @@ impl Connections {
         &mut self,
         journal: &mut Journal,
         to: &Endpoint,
+        profile: Option<String>,
         verdict: Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let Err(Refusal { kind: RefusalKind::NotListed, .. }) = &verdict else { return verdict };
-        let host = to.to_string();
+        let question = (profile, to.to_string());
         // Between calls the terminal belongs to the model's text or to the person's typing.
         let in_call = journal.state().open_calls().any(|open| open.attempts > 0);
         if let Some(person) = self.person.as_ref().filter(|_| in_call)
-            && !self.granted.contains(&host)
-            && !self.answered.contains_key(&host)
+            && !self.granted.contains(&question)
+            && !self.answered.contains_key(&question)
             && self.refused.len() < MAX_REFUSALS
         {
-            let grant = person.allow_host(&host).await;
-            journal.record(Body::HostAnswered { host: host.clone(), grant });
-            self.answered.insert(host.clone(), grant.is_some());
+            let (profile, host) = question.clone();
+            let grant = person.allow_host(&host, profile.as_deref()).await;
+            journal.record(Body::HostAnswered { host, grant, profile, by: person.name() });
+            self.answered.insert(question.clone(), grant.is_some());
             if matches!(grant, Some(HostGrant::Session | HostGrant::Saved)) {
-                self.granted.insert(host.clone());
+                self.granted.insert(question.clone());
             }
         }
-        let allowed = self.granted.contains(&host) || self.answered.get(&host) == Some(&true);
+        let allowed =
+            self.granted.contains(&question) || self.answered.get(&question) == Some(&true);
         if allowed { Ok(()) } else { verdict }
     }
 

@@ -67,7 +67,9 @@ impl Mortal {
     async fn send(&self, id: &str) -> Result<(), Lost> {
         let (connection, (reply, admitted)) = (self.world.roll(u64::MAX), oneshot::channel());
         let to = "outside.test:443".parse().unwrap();
-        self.proxy.send(Signal::Connect { connection, to, verdict: Ok(()), reply }).unwrap();
+        self.proxy
+            .send(Signal::Connect { connection, to, profile: None, verdict: Ok(()), reply })
+            .unwrap();
         if self.world.bug != Some(Bug::DialsEarly) {
             admitted.await.unwrap().unwrap();
         }
