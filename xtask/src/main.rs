@@ -14,6 +14,7 @@ type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 const TASKS: &[Task] = &[
     ("bench", "[NAME…] measures the release build beside its peers", bench),
     ("kills", "[COUNT] kills Outboard and its sandbox at random, 500 times by default", kills),
+    ("memory-load", "[sqlite|postgres|directory] 50 sessions make 10,000 writes", memory_load),
     (
         "real-projects",
         "mends a Python, a Node and a Rust package from the registries",
@@ -49,6 +50,13 @@ fn kills(arguments: &[String]) -> Result<()> {
     let mut test =
         cargo(&["test", "-p", "outboard", "--test", "it", "random_kills", "--", "--nocapture"]);
     run(test.env("OUTBOARD_KILLS", arguments.first().map_or("500", String::as_str)))
+}
+
+fn memory_load(arguments: &[String]) -> Result<()> {
+    let only = format!("memory_load::on_{}", arguments.first().map_or("", String::as_str));
+    let mut test = cargo(&["test", "--release", "-p", "outboard", "--features", "postgres-tests"]);
+    test.args(["--test", "it", &only, "--", "--nocapture", "--test-threads", "1"]);
+    run(test.env("OUTBOARD_FULL_LOAD", "1"))
 }
 
 fn real_projects(_: &[String]) -> Result<()> {

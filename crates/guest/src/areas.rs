@@ -63,9 +63,9 @@ impl Areas {
         listings
     }
 
-    /// Returns whether the link to memory had to be made.
-    pub fn plant_memory_link(&self) -> bool {
-        self.memory_link.get().is_some_and(|link| link.plant(&self.workspace.0))
+    /// Returns whether the link to memory had to be made for this call.
+    pub fn plant_memory_link(&self, call: &[&str]) -> bool {
+        self.memory_link.get().is_some_and(|link| link.plant(&self.workspace.0, call))
     }
 
     /// Opens a path as a handle only, following no symlink.

@@ -26,10 +26,20 @@ impl MemoryLink {
         AreaPath { area: Area::Workspace, path: DIR.into() }
     }
 
-    /// Makes the link if its place is free, as it is again after `git clean`. Returns whether it did.
-    pub fn plant(&self, workspace: &Root) -> bool {
+    /// Makes the link if its place is free and there is a use for it. Returns whether it did.
+    ///
+    /// Until then a project looks as its user left it: generators refuse a directory that is not
+    /// empty. `call` is the text of what is about to run.
+    pub fn plant(&self, workspace: &Root, call: &[&str]) -> bool {
         let missing = |error: std::io::Error| error.kind() == std::io::ErrorKind::NotFound;
         if !workspace.stat(IN_WORKSPACE.as_bytes()).is_err_and(missing) {
+            return false;
+        }
+        let is_named = |word: &str| call.iter().any(|text| text.contains(word));
+        let is_wanted = is_named(DIR) && is_named(NAME)
+            || workspace.stat(DIR.as_bytes()).is_ok()
+            || fs::read_dir(&self.target).is_ok_and(|mut files| files.next().is_some());
+        if !is_wanted {
             return false;
         }
         let top = Path::new(Area::Workspace.mount_point());

@@ -9,10 +9,11 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use outboard_wire::file::FileReply;
+use outboard_wire::file::{FileCall, FileReply};
 use outboard_wire::frame::{self, Body, MAX_FRAME, MAX_MESSAGE, VERSION};
 use outboard_wire::memory::{BATCH_BYTES, Finding, Found, Setup};
 use outboard_wire::message::{Listed, MAX_LISTED, MAX_LISTED_MESSAGE, Reply, Request};
+use outboard_wire::process::Program;
 use outboard_wire::scan::{AreaPath, Changes, Listing};
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -106,6 +107,9 @@ impl Guest {
         let mut large = false;
         let last = match request {
             Request::Spawn(command) => {
+                if let Program::Shell(text) = &command.program {
+                    self.link_memory(&[text, &command.cwd]);
+                }
                 return process::run(&command, &self.env, self.bounds, &self.children, channel);
             }
             Request::Accept => return self.relay.carry_next(channel),
@@ -114,8 +118,16 @@ impl Guest {
             }
             Request::File { call, cwd, guarded } => {
                 large = true;
+                self.link_memory(&[&cwd, content_of(&call)]);
+                let is_search = matches!(call, FileCall::Grep(_));
+                if is_search {
+                    lock(&self.mirror).begin_search(&mut lock(&self.watcher));
+                }
                 let reply =
                     outboard_files::perform(&call, Path::new(&cwd), &guarded, channel.cancelled());
+                if is_search {
+                    lock(&self.mirror).end_search(&mut lock(&self.watcher));
+                }
                 Ok(Reply::File(bounded(reply)))
             }
             Request::Busy => Ok(Reply::Busy(self.children.reap())),
@@ -168,10 +180,23 @@ impl Guest {
     fn set_up_memory(&self, Setup { dirs, link }: Setup) -> io::Result<()> {
         if let Some(target) = link {
             self.areas.memory_link.get_or_init(|| MemoryLink::new(target));
-            self.areas.plant_memory_link();
-            lock(&self.watcher).watch(&self.areas, &[MemoryLink::dir()]);
         }
         lock(&self.mirror).open(&dirs)
+    }
+
+    fn link_memory(&self, call: &[&str]) {
+        if self.areas.plant_memory_link(call) {
+            lock(&self.watcher).watch(&self.areas, &[MemoryLink::dir()]);
+        }
+    }
+}
+
+/// What a call writes, which may be a script that uses memory.
+fn content_of(call: &FileCall) -> &str {
+    match call {
+        FileCall::Write(input) => &input.content,
+        FileCall::Edit(input) => &input.new_string,
+        _ => "",
     }
 }
 

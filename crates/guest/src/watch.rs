@@ -65,9 +65,6 @@ impl Watcher {
     }
 
     pub fn changes(&mut self, areas: &Areas) -> Changes {
-        if areas.plant_memory_link() {
-            self.add(areas, &MemoryLink::dir());
-        }
         self.drain();
         let mut dirty = mem::take(&mut self.dirty);
         // A directory that was hidden for holding only the link may have to appear in its parent.

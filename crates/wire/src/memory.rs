@@ -58,7 +58,7 @@ pub struct Found {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finding {
-    /// A command read the file.
+    /// A command read the file or, with an empty path, any file of the store.
     Read,
     Written(Content),
     Removed,

@@ -28,7 +28,7 @@ pub fn decide(base: Option<&File>, ours: Option<&File>, head: Option<&Version>) 
         return Decision::Unchanged;
     }
     let Some(head) = head.filter(|_| theirs != base) else { return Decision::Write };
-    let base = base.cloned().unwrap_or_default();
+    let (is_unread, base) = (base.is_none(), base.cloned().unwrap_or_default());
     let latest = format!("version {}, by {}", head.number, head.author);
     let change = |lines: &[usize]| show(&base.content, head.content(), lines);
     let conflict = |what: &str, theirs: String, next: &str| Decision::Conflict {
@@ -54,11 +54,16 @@ pub fn decide(base: Option<&File>, ours: Option<&File>, head: Option<&Version>) 
     match merge(&base.content, &theirs.content, &ours.content) {
         Ok(content) => {
             let mode = if ours.executable == base.executable { theirs } else { ours };
-            let told = format!(
-                "was saved, merged with what others wrote since you read it (up to {latest}). \
-                 Nothing needs redoing. They wrote:\n{}",
-                change(&[])
-            );
+            let how = match is_unread {
+                true => format!(
+                    "text that you had not read ({latest}), which now comes before yours. To \
+                     replace that or to remove repeats, read the file and write it again."
+                ),
+                false => format!(
+                    "what others wrote since you read it (up to {latest}). Nothing needs redoing."
+                ),
+            };
+            let told = format!("was saved, merged with {how} They wrote:\n{}", change(&[]));
             let file = File { content: content.into(), executable: mode.executable };
             Decision::Merge { file, told: told.trim_end().to_owned() }
         }

@@ -12,13 +12,14 @@ use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
 use outboard_wire::file::{FileCall, FileReply};
+use outboard_wire::memory::IN_WORKSPACE;
 use rustix::fs::{Mode, OFlags};
 
 pub use self::write::MAX_SYMLINKS;
 use crate::gaps::SharedGaps;
 use crate::guard::Guard;
 use crate::pattern::{Pattern, States};
-use crate::source::{Entries, Kind, Source, Visitor};
+use crate::source::{Entries, Kind, Source, Step, Visit, Visitor};
 use crate::{Error, Result, lock, paths, tools};
 
 /// Calls run in parallel, and two edits of one file must not lose one of them.
@@ -69,6 +70,7 @@ impl Source for Disk {
         let mut add = |name: std::ffi::OsString, kind: FileType| {
             let kind = match kind.is_dir() {
                 true => Kind::Dir,
+                false if kind.is_symlink() && is_memory_link(&dir.join(&name)) => Kind::Dir,
                 false if kind.is_symlink() && dir.join(&name).is_dir() => Kind::LinkToDir,
                 false => Kind::Other,
             };
@@ -98,12 +100,28 @@ impl Source for Disk {
         gaps: &SharedGaps,
         visitor: &dyn Fn() -> Visitor<'v, File>,
     ) -> Result<()> {
-        walk::walk(root, gaps, visitor)
+        walk::walk(root, gaps, visitor)?;
+        let mut links = [IN_WORKSPACE, "memory"].map(|below| root.join(below)).into_iter();
+        let Some(link) = links.find(|path| is_memory_link(path)) else { return Ok(()) };
+        let real = &link.canonicalize()?;
+        let mut visit = visitor();
+        let mut way = link.ancestors().take_while(|dir| *dir != root);
+        match way
+            .all(|path| visit(Visit { path, real, is_dir: true, open: None }) == Step::Continue)
+        {
+            true => walk::walk(&link, gaps, visitor),
+            false => Ok(()),
+        }
     }
 
     fn hint(&self, given: &str, path: &Path, cwd: &Path, guard: &Guard) -> String {
         paths::hint(given, path, cwd, guard)
     }
+}
+
+/// The one link that searches follow: it stands for a directory of the workspace.
+fn is_memory_link(path: &Path) -> bool {
+    path.ends_with(IN_WORKSPACE) && path.read_link().is_ok_and(|to| to.starts_with("/mnt/memory"))
 }
 
 /// Opens a regular file. Others are refused unopened, since opening a device or a FIFO has effects.

@@ -57,6 +57,7 @@ fn walker(root: &Path, gaps: SharedGaps) -> WalkBuilder {
     walker
         .standard_filters(obey_rules)
         .hidden(false)
+        .git_global(obey_rules && repository.is_some())
         .current_dir(repository.unwrap_or(root))
         // Inside a repository this keeps out the ignore files of the directories above it.
         .require_git(repository.is_some());

@@ -23,6 +23,9 @@ use crate::watch::Watcher;
 /// A store's index, and a path in it.
 type Key = (usize, Vec<u8>);
 
+/// The guest's own reads fill the queue of events too, and an overflow means another full look.
+const FILES_PER_LISTEN: usize = 1000;
+
 /// Writable ways into memory directories, by path, which a launcher keeps for the guest alone.
 pub type Doors = Vec<(std::ffi::OsString, OwnedFd)>;
 
@@ -34,7 +37,10 @@ pub struct Mirror {
     known: BTreeMap<Key, Print>,
     /// Paths at or below which something may have changed.
     dirty: BTreeSet<Key>,
+    /// The empty path stands for any file of its store.
     read: BTreeSet<Key>,
+    /// How many Greps are running.
+    searches: usize,
     watches: HashMap<i32, Key>,
     /// A directory has no watch, so each collection looks at everything.
     blind: bool,
@@ -85,6 +91,18 @@ impl Mirror {
         skipped
     }
 
+    /// A Grep opens every file and shows the model next to none. If those counted as read, a Write
+    /// would replace lines that its writer never saw.
+    pub fn begin_search(&mut self, watcher: &mut Watcher) {
+        self.listen(watcher, &BTreeSet::new());
+        self.searches += 1;
+    }
+
+    pub fn end_search(&mut self, watcher: &mut Watcher) {
+        self.listen(watcher, &BTreeSet::new());
+        self.searches -= 1;
+    }
+
     /// Whether a collection might find something.
     pub fn is_touched(&mut self, watcher: &mut Watcher) -> bool {
         self.listen(watcher, &BTreeSet::new());
@@ -97,7 +115,9 @@ impl Mirror {
         if mem::take(&mut self.blind) {
             self.suspect_all();
         }
-        let read = mem::take(&mut self.read).into_iter().filter(|key| self.known.contains_key(key));
+        let read = mem::take(&mut self.read)
+            .into_iter()
+            .filter(|key| key.1.is_empty() || self.known.contains_key(key));
         let read = read.take(MAX_COLLECTED_FILES);
         let mut found: Vec<_> =
             read.map(|(store, path)| Found { store, path, what: Finding::Read }).collect();
@@ -107,7 +127,10 @@ impl Mirror {
             self.expand(watcher, top, &mut suspects, &mut walked);
         }
         let (mut files, mut bytes, mut left) = (0, 0, BTreeMap::new());
-        for key in &suspects {
+        for (index, key) in suspects.iter().enumerate() {
+            if index % FILES_PER_LISTEN == 0 {
+                self.listen(watcher, &suspects);
+            }
             if files >= MAX_COLLECTED_FILES || bytes >= MAX_COLLECTED_BYTES {
                 *left.entry(key.0).or_default() += 1;
                 self.dirty.insert(key.clone());
@@ -180,6 +203,7 @@ impl Mirror {
         let others = watcher.take_others();
         if others.overflowed {
             self.suspect_all();
+            self.read.extend((0..self.roots.len()).map(|store| (store, Vec::new())));
         }
         for ((watch, name), flags) in others.events {
             let Some((store, dir)) = self.watches.get(&watch) else { continue };
@@ -193,7 +217,7 @@ impl Mirror {
             }
             let is_file = !flags.contains(ReadFlags::ISDIR);
             if flags.contains(ReadFlags::ACCESS) && is_file && !ours.contains(&key) {
-                self.read.insert(key);
+                self.read.insert(if self.searches > 0 { (key.0, Vec::new()) } else { key });
             }
         }
     }

@@ -21,6 +21,10 @@ pub fn many_files() {
     let (ours, theirs) = alternate(7, || step(&world), || step(&without));
     row("a Bash step beside 10,000 memory files", ours, "with none mounted", theirs, Some(1.1));
 
+    let one_step = |world: &World| Timeline::run(world, &world.script(&calls[..1])).first_result();
+    let (ours, theirs) = alternate(3, || one_step(&world), || one_step(&without));
+    row("from the start to the first such step's result", ours, "with none mounted", theirs, None);
+
     let model =
         world.script(&vec![("Grep", json!({ "pattern": "need+le", "path": "/mnt/memory" })); 8]);
     let ours = || {
@@ -39,4 +43,8 @@ pub fn many_files() {
     };
     let (ours, theirs) = alternate(3, ours, rg);
     row("a Grep step over them", ours, "`rg -l`", theirs, Some(3.0));
+
+    // A process reads a store from the database once, and then only what changes.
+    let (ours, theirs) = alternate(3, || Timeline::run(&world, &model).first_result(), rg);
+    row("from the start to the first Grep's result", ours, "`rg -l`", theirs, None);
 }

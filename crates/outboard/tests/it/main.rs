@@ -14,6 +14,7 @@ mod family;
 mod grants;
 mod limits;
 mod memory_commands;
+mod memory_load;
 mod memory_sessions;
 mod other_commands;
 mod policy_command;

@@ -129,6 +129,49 @@ fn commands_see_and_change_real_files_that_no_diff_shows() {
 }
 
 #[test]
+fn the_workspace_gets_its_link_only_once_there_is_a_use_for_it() {
+    let world = World::new().file("a.txt", "a\n").committed();
+    let script = write("s.sh", "echo one > .claude/memory/notes.md");
+    let first = begin(
+        &world,
+        &[
+            &[bash("ls -A"), script, bash("sh s.sh; rm s.sh; git status --porcelain")],
+            &[bash("cat .c*/m*/*; git add -A; git status --porcelain")],
+        ],
+    );
+    assert_eq!(first.output(1), ".git\na.txt");
+    assert_eq!(cat(&world, NOTES), "one\n");
+    assert_eq!(resume(&world, &first.id()).output(4), "one");
+    world.run(&["apply", &first.id()]).ok();
+    assert!(!world.exists(".claude"));
+
+    // The next session is given the same working copy.
+    world.run(&["memory", "rm", NOTES]).ok();
+    assert_eq!(world.play(&[bash("ls -A")]).ok().output(1), ".git\na.txt");
+}
+
+#[test]
+fn a_search_of_the_workspace_covers_memory_and_is_no_licence_to_replace_it() {
+    let world = World::new().file("a.md", "needle\n").committed();
+    put(&world, "project/notes.md", "needle\nunseen\n").ok();
+    let run = world.play(&[
+        grep("needle", "/workspace"),
+        grep("needle", ".claude"),
+        ("Grep", json!({ "pattern": "needle", "glob": "!.claude" })),
+        ("Glob", json!({ "pattern": "**/n*.md" })),
+        bash("true"),
+        write(NOTES, "mine\n"),
+    ]);
+    let run = run.ok();
+    let inside = ".claude/memory/notes.md";
+    let found = [1, 2, 3, 4].map(|step| run.output(step));
+    assert_eq!(found, [format!("{inside}\na.md").as_str(), inside, "a.md", inside]);
+    has(run.output(6), "text that you had not read");
+    assert_eq!(cat(&world, NOTES), "needle\nunseen\nmine\n");
+    assert_eq!(world.run(&["memory", "readers", "--json", "1"]).ok().json()[0]["how"], "store");
+}
+
+#[test]
 fn a_repository_keeps_its_own_memory_directory_and_exec_has_no_memory() {
     let world = World::new().file(".claude/memory/own.md", "mine\n").committed();
     let run = world
@@ -193,6 +236,7 @@ fn a_rule_on_one_alias_holds_under_all_and_in_searches() {
         grep("needle", "/mnt"),
         bash("ln -s /mnt/memory/project/private/p.md link"),
         read("link"),
+        grep("needle", "/workspace"),
     ]);
     [1, 2].into_iter().for_each(|step| has(run.output(step), "denied by the rule"));
     for step in [3, 4] {
@@ -202,6 +246,7 @@ fn a_rule_on_one_alias_holds_under_all_and_in_searches() {
         );
     }
     has(run.output(6), "permission rule");
+    assert_eq!(run.output(7), ".claude/memory/open.md\n[A permission rule left out 1 path.]");
 }
 
 #[test]
@@ -318,7 +363,7 @@ fn what_no_store_takes_is_named_and_the_rest_is_stored() {
             "cd /mnt/memory/project; printf 'a\\0b' > notes.md; yes | head -c 5000000 > huge; \
              ln -s /etc/passwd link; mkfifo pipe; echo x > $'odd\\nname'; echo x > $'\\xff'; echo fine > ok.md",
         ),
-        bash("cat notes.md"),
+        bash("mkdir __pycache__; printf '\\0' > __pycache__/m.pyc; cat notes.md"),
     ]);
     for told in [
         "notes.md was not saved: it is binary",

@@ -2,6 +2,8 @@
 
 use outboard_testkit::postgres::{PASSWORD, Postgres};
 
+use crate::memory_commands::put;
+use crate::memory_sessions::cat;
 use crate::support::*;
 
 const URL: &str = "OUTBOARD_DATABASE_URL";
@@ -23,6 +25,29 @@ fn a_session_goes_on_when_the_server_restarts() {
     world.run(&["apply", &run.id()]).ok();
     assert_eq!(world.read("a.txt"), "old\n1\n2\n");
     assert!(!world.state().join("store").exists());
+}
+
+#[test]
+fn two_people_lose_no_line_of_memory_when_the_server_crashes_under_them() {
+    let server = Postgres::start();
+    let url = server.url(&server.database());
+    let people = ["ada", "bob"].map(|name| (name, person(name, &url)));
+    let mut sessions = people.each_ref().map(|(name, world)| {
+        let add = |n| bash(&format!("echo {name}-{n}. | tee -a /mnt/memory/{{team,user}}/n.md"));
+        world.start_playing(&[], &(0..60).map(add).collect::<Vec<_>>())
+    });
+    sessions.iter_mut().for_each(|running| _ = running.expect("tool_result"));
+    server.crash();
+    server.start_again();
+    sessions.into_iter().for_each(|running| _ = running.finish().ok().lacks("NOT changed"));
+
+    for (name, world) in &people {
+        let lines: Vec<String> = (0..60).map(|n| format!("{name}-{n}.")).collect();
+        let [team, own] = ["team/n.md", "user/n.md"].map(|path| cat(world, path));
+        assert_eq!(team.lines().filter(|line| line.starts_with(name)).collect::<Vec<_>>(), lines);
+        assert_eq!(own.lines().collect::<Vec<_>>(), lines);
+        world.run(&["memory", "blame", "team/n.md"]).ok().prints("ada").prints("bob");
+    }
 }
 
 #[test]
@@ -49,12 +74,14 @@ fn migrate_copies_a_home_and_leaves_it_usable() {
     let world = World::new().file("a.txt", "old\n");
     let id = world.play(&[bash("echo new > a.txt")]).ok().id();
     let patch = world.run(&["diff", &id]).ok().out();
+    put(&world, "user/mine.md", "tabs\n").ok();
     assert!(world.run(&["migrate"]).to_string().contains(URL));
 
     let world = world.env(URL, &server.url(&server.database()));
     assert_eq!(world.run(&["migrate", "--json"]).ok().last("migrated")["sessions"], 1);
     assert!(world.run(&["migrate"]).ok().out().contains("Already there: 1 session."));
     assert_eq!(world.run(&["diff", &id]).ok().out(), patch);
+    assert_eq!(cat(&world, "user/mine.md"), "tabs\n");
     world.run(&["audit", "verify"]).ok();
     world.run(&["rm", &id]).ok();
     assert_eq!(world.env(URL, "").run(&["diff", &id]).ok().out(), patch);

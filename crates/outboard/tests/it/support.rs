@@ -72,7 +72,16 @@ impl World {
         [world.home(), world.state(), world.project()]
             .iter()
             .for_each(|dir| fs::create_dir(dir).unwrap());
-        world
+        match std::env::var_os("OUTBOARD_TEST_ON_POSTGRES") {
+            Some(_) => world.on_postgres(),
+            None => world,
+        }
+    }
+
+    /// Keeps its store in a new database, as every world does with `OUTBOARD_TEST_ON_POSTGRES` set.
+    pub fn on_postgres(self) -> World {
+        let server = outboard_testkit::postgres::Postgres::shared();
+        self.env("OUTBOARD_DATABASE_URL", &server.url(&server.database()))
     }
 
     /// A world whose commands never run as root.

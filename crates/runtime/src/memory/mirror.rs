@@ -211,6 +211,14 @@ impl Mirror {
                     ));
                     continue;
                 }
+                // Python leaves these beside a skill's scripts whenever they run.
+                (_, Ok((_, path))) if path.ends_with(".pyc") && path.contains("__pycache__/") => {
+                    continue;
+                }
+                (Finding::Read, _) if path.is_empty() => {
+                    trace.searched.push(mount.store.clone());
+                    continue;
+                }
                 (Finding::Read | Finding::Removed, Err(_)) => continue,
                 (_, Err(refusal)) => refusal.to_string(),
                 (Finding::Read, Ok(key)) => {
@@ -241,7 +249,8 @@ impl Mirror {
             key.into_iter().for_each(|key| self.refuse(key));
         }
         if trace.files.len() > MAX_LOGGED_READS {
-            let stores: BTreeSet<String> = trace.files.drain(..).map(|touch| touch.store).collect();
+            let stores = trace.files.drain(..).map(|touch| touch.store);
+            let stores: BTreeSet<String> = stores.chain(trace.searched.drain(..)).collect();
             trace.searched.extend(stores);
         }
         let changes = changes.into_iter().map(|(key, (mount, file))| Change { mount, key, file });

@@ -44,6 +44,21 @@ impl Locks {
         Ok(Some(Held { file, byte }))
     }
 
+    /// As [`Locks::take`], for a lock that many want at once. They sleep in the kernel, since by
+    /// polling they would take the processor from the holder.
+    pub fn queue_for(&self, key: Key, patience: Duration) -> io::Result<Option<Held>> {
+        let held = Held { file: open(&self.path)?, byte: key.number(&self.tenant) };
+        if sys::try_lock(&held.file, held.byte, Mode::Exclusive)? {
+            return Ok(Some(held));
+        }
+        // That wait has no time limit, so a thread does it. A lock that comes too late is dropped.
+        let (sender, receiver) = std::sync::mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            let _ = sender.send(sys::wait_for_lock(&held.file, held.byte).map(|()| held));
+        })?;
+        receiver.recv_timeout(patience).ok().transpose()
+    }
+
     pub fn is_taken(&self, key: Key) -> io::Result<bool> {
         sys::is_locked(&self.probe, key.number(&self.tenant))
     }

@@ -7,7 +7,6 @@ use std::time::Instant;
 use async_trait::async_trait;
 
 use super::SqliteStore;
-use super::sys::Mode;
 use super::writer::Durability;
 use crate::memory::{Backend, Changes, Erased, LOCK_PATIENCE, Work, writes};
 use crate::sql::key::Key;
@@ -39,9 +38,9 @@ impl Backend for SqliteStore {
             // Only the holder of the queue's lock tries for the real one, so a process that has
             // just let that go cannot take it again ahead of those who wait.
             let (locks, began) = (&shared.home.locks, Instant::now());
-            let _next = locks.take(Key::MemoryQueue, Mode::Exclusive, LOCK_PATIENCE)?;
+            let _next = locks.queue_for(Key::MemoryQueue, LOCK_PATIENCE)?;
             let patience = LOCK_PATIENCE.saturating_sub(began.elapsed());
-            let held = locks.take(Key::Memory, Mode::Exclusive, patience)?;
+            let held = locks.queue_for(Key::Memory, patience)?;
             Ok(Arc::new((held, turn)) as Arc<dyn Any + Send + Sync>)
         })
         .await

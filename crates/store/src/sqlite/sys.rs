@@ -23,6 +23,16 @@ pub(super) fn try_lock(file: &File, byte: i64, mode: Mode) -> io::Result<bool> {
     }
 }
 
+/// Sleeps until the lock on one byte is this open file description's alone.
+pub(super) fn wait_for_lock(file: &File, byte: i64) -> io::Result<()> {
+    loop {
+        match fcntl(file, libc::F_OFD_SETLKW, byte, Mode::Exclusive) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map(drop),
+        }
+    }
+}
+
 /// Whether another open file description has a lock on the byte. Takes none itself.
 pub(super) fn is_locked(file: &File, byte: i64) -> io::Result<bool> {
     let found = fcntl(file, libc::F_OFD_GETLK, byte, Mode::Exclusive)?;
@@ -37,7 +47,7 @@ fn fcntl(file: &File, command: libc::c_int, byte: i64, mode: Mode) -> io::Result
     } as libc::c_short;
     let l_whence = libc::SEEK_SET as libc::c_short;
     let mut range = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
-    // SAFETY: both commands used here take a pointer to one `flock`, and keep it only for the call.
+    // SAFETY: all commands used here take a pointer to one `flock`, and keep it only for the call.
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut range) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(range),
