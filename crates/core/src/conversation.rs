@@ -92,6 +92,13 @@ pub struct CallResult {
     /// What a Skill call loaded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skill: Option<Box<crate::skill::Loaded>>,
+    /// What a function returned, where the text is not all of it.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
+    pub value: Option<Box<Value>>,
+}
+
+fn even_if_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Box<Value>>, D::Error> {
+    Box::deserialize(from).map(Some)
 }
 
 impl CallResult {
@@ -127,6 +134,11 @@ impl CallResult {
 
     pub fn text(&self) -> String {
         text_of(&self.content)
+    }
+
+    /// What a script gets: a function's JSON, or else the text.
+    pub fn value(&self) -> Value {
+        self.value.as_deref().cloned().unwrap_or_else(|| self.text().into())
     }
 }
 

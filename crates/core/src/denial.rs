@@ -28,6 +28,8 @@ pub struct Denial {
 pub enum DenialCode {
     UnknownTool,
     InvalidInput,
+    /// A function ran, and its answer breaks its contract.
+    InvalidResult,
     DeniedByRule,
     DeniedByUser,
     RateLimited,

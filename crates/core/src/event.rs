@@ -12,6 +12,7 @@ use crate::approval::{Approval, ApprovalId};
 use crate::budget::{Budget, Spent};
 use crate::conversation::{Call, CallResult, Reply, ToolSpec, Usage};
 pub use crate::denial::{Denial, DenialCode};
+use crate::function::Functions;
 use crate::memory::{Mounts, Trace};
 use crate::{EventId, Hash, SessionId};
 
@@ -46,6 +47,10 @@ pub enum Body {
     Context(Context),
     /// The policy from here on: rules, budgets, and when the work counts as done.
     Terms(Box<Terms>),
+    /// The contracts that the session's functions are held to.
+    Pinned {
+        functions: Functions,
+    },
     /// Another process has taken the session over.
     Resumed {
         owner: String,
@@ -124,6 +129,12 @@ pub enum Body {
     Disconnected {
         connection: u64,
     },
+    /// A function's server made a connection, or was refused one. Logged afterwards.
+    ServerConnection {
+        server: String,
+        host: String,
+        denial: Option<Denial>,
+    },
     Sandbox(SandboxChange),
     /// What was read and written in shared memory. A step's comes just before its `Finished`.
     Memory(Trace),
@@ -178,6 +189,8 @@ pub enum SessionKind {
     Exec,
     /// The calls of a recording, run again.
     Replay,
+    /// A workspace and tools with no model: a client or a script makes the calls.
+    Tools,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -212,6 +225,15 @@ pub struct Terms {
     /// The paths that lead to shared memory.
     #[serde(skip_serializing_if = "Mounts::is_empty")]
     pub mounts: Mounts,
+}
+
+impl Terms {
+    /// The rates that count this tool's calls, by key: its own, and `SERVER__*` for a function.
+    pub fn rates_of<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = (&'a String, &'a Rate)> {
+        self.tool_rates.iter().filter(move |(key, _)| {
+            *key == tool || key.strip_suffix('*').is_some_and(|prefix| tool.starts_with(prefix))
+        })
+    }
 }
 
 /// What, beside its input, decides how a call runs.

@@ -3,6 +3,7 @@
 use outboard_policy::rules::{Subject, Verdict};
 
 use crate::event::{Denial, DenialCode};
+use crate::function::Effect;
 use crate::skill::Grant;
 use crate::state::Consent;
 use crate::tool::{self, Tool};
@@ -20,7 +21,7 @@ pub enum Decision {
 
 /// `now` is in milliseconds since the Unix epoch.
 pub fn decide(state: &State, open: &OpenCall, now: i64) -> Decision {
-    let decided = tool::parse(state.origin().kind, &open.call).and_then(|tool| {
+    let decided = state.parse(&open.call).and_then(|tool| {
         // A sub-agent goes on from its own log, where each of its calls is judged.
         if open.child.is_some() {
             return Ok(Decision::Run { tool, profile: None });
@@ -57,6 +58,11 @@ pub fn guarded_paths(state: &State, open: &OpenCall) -> Vec<String> {
 }
 
 fn may_repeat(open: &OpenCall, tool: &Tool) -> Result<(), Denial> {
+    // A function runs outside the sandbox, so its contract alone decides.
+    if let Tool::Function(call) = tool {
+        let is_unknown = open.attempts > 0 && call.contract.effect == Effect::Effects;
+        return if is_unknown { Err(call.contract.outcome_unknown("")) } else { Ok(()) };
+    }
     if open.attempts > 0 && !tool.only_reads() && !open.reached.is_empty() {
         let reached: Vec<&str> = open.reached.iter().map(String::as_str).collect();
         let reason = format!(
@@ -103,8 +109,8 @@ fn by_rules(state: &State, open: &OpenCall, tool: Tool) -> Result<Decision, Deni
 }
 
 fn keeps_to_rate(state: &State, open: &OpenCall, now: i64) -> Result<(), Denial> {
-    let name = &open.call.name;
-    let Some((rate, wait_ms)) = state.rate_wait(name, now).filter(|_| open.attempts == 0) else {
+    let limit = state.rate_wait(&open.call.name, now).filter(|_| open.attempts == 0);
+    let Some((name, rate, wait_ms)) = limit else {
         return Ok(());
     };
     let denial = Denial::new(DenialCode::RateLimited, format!("{name} is limited to {rate}."));

@@ -10,6 +10,7 @@ pub mod budget;
 pub mod conversation;
 mod denial;
 pub mod event;
+pub mod function;
 pub mod gate;
 pub mod history;
 mod id;

@@ -47,8 +47,7 @@ pub fn next(state: &State) -> Next {
 fn runnable(state: &State) -> Vec<OpenCall> {
     let only_reads = |open: &&OpenCall| {
         // A skill can change what the gate says of the calls after it.
-        open.call.name != tool::SKILL
-            && tool::parse(state.origin().kind, &open.call).is_ok_and(|tool| tool.only_reads())
+        open.call.name != tool::SKILL && state.parse(&open.call).is_ok_and(|tool| tool.only_reads())
     };
     let reads = state.open_calls().take(MAX_PARALLEL_READS).take_while(only_reads).count();
     state.open_calls().take(reads.max(1)).cloned().collect()

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::event::{Body, Denial, DenialCode, Event, Outcome, SessionKind};
+use crate::function::Functions;
 use crate::gate::{self, Decision};
 use crate::{Next, OpenCall, State, next};
 
@@ -29,6 +30,34 @@ pub fn first_difference(history: &[Event]) -> Option<Difference> {
     None
 }
 
+/// The first function call that ran in the recording, and that today's contracts would refuse.
+pub fn first_breach(history: &[Event], today: &Functions) -> Option<Difference> {
+    let mut state = State::default();
+    for event in history {
+        if let Body::Finished { call, result, .. } = &event.body
+            && let Some(open) = state.open_calls().find(|open| open.call.id == *call)
+            && let Some(then) = state.functions().get(&open.call.name).filter(|_| open.attempts > 0)
+        {
+            let breach = match today.get(&then.call) {
+                None => Some("no such function is offered".to_owned()),
+                Some(now) => {
+                    let of_result = |()| {
+                        if result.is_error { Ok(()) } else { now.check_result(&result.value()) }
+                    };
+                    let denial = now.check_arguments(&open.call.input).and_then(of_result).err();
+                    denial.map(|it| format!("version {} refuses it ({})", now.version, it.reason))
+                }
+            };
+            if let Some(now) = breach {
+                let recorded = format!("{} ran under version {}", then.call, then.version);
+                return Some(Difference { step: state.steps() + 1, recorded, now });
+            }
+        }
+        state.apply(event);
+    }
+    None
+}
+
 /// These are logged while the driver is already doing what the loop said before them.
 fn happens_meanwhile(body: &Body) -> bool {
     matches!(
@@ -39,6 +68,7 @@ fn happens_meanwhile(body: &Body) -> bool {
             | Body::ConnectionRefused { .. }
             | Body::HostAnswered { .. }
             | Body::RatesUsed { .. }
+            | Body::ServerConnection { .. }
             | Body::Notice { .. }
             | Body::Memory(_)
             | Body::Saved { .. }

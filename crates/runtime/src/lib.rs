@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod driver;
 mod error;
+mod functions;
 mod gate;
 mod journal;
 mod local;

@@ -1,4 +1,4 @@
-//! The four traits through which the driver acts. The simulator has its own of each.
+//! The traits through which the driver acts. The simulator has its own of each.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use outboard_core::blob::BlobRead;
 use outboard_core::conversation::CallResult;
+use outboard_core::event::Body;
 use outboard_core::{Hash, SessionId};
 pub use outboard_model::Model;
 use outboard_policy::net::{Endpoint, Refusal};
@@ -94,6 +95,19 @@ pub trait Sandbox: Send + Sync {
 
     /// The proxy's next question or report. Cancelling loses none.
     async fn signal(&self) -> Signal;
+}
+
+/// Whoever answers a session's functions. None of it runs in the session's sandbox.
+#[async_trait]
+pub trait Functions: Send + Sync {
+    /// Runs a `Tool::Function`. Whatever goes wrong fails this call only.
+    async fn call(&self, permit: Permit, interrupt: &CancellationToken) -> CallResult;
+
+    /// What the servers have done since the last time, for the log.
+    fn take_events(&self) -> Vec<Body>;
+
+    /// Stops the servers.
+    async fn close(&self);
 }
 
 #[derive(Debug)]

@@ -11,7 +11,8 @@ use async_trait::async_trait;
 pub use outboard_config::Flags;
 use outboard_core::SessionId;
 pub use outboard_core::approval::{Approval, ApprovalId};
-use outboard_core::event::{HostGrant, Outcome, Summary};
+use outboard_core::conversation::CallResult;
+use outboard_core::event::{Context, HostGrant, Outcome, Summary};
 pub use outboard_core::history::Entry;
 pub use outboard_core::replay::Difference;
 pub use outboard_model::Delta;
@@ -29,6 +30,14 @@ use crate::memories::Memories;
 pub trait Service: Audit + Memories + Send + Sync {
     /// Snapshots the project that holds `dir` and begins a session on it.
     async fn create(&self, dir: &Path, options: Options) -> Result<Box<dyn Session>>;
+
+    /// The same with no model: the caller makes the calls. `label` is the session's title.
+    async fn create_for_tools(
+        &self,
+        dir: &Path,
+        label: &str,
+        options: Options,
+    ) -> Result<Box<dyn Session>>;
 
     /// Takes a stored session over. Only one caller has it at a time.
     async fn open(&self, id: SessionId, options: Options) -> Result<Box<dyn Session>>;
@@ -113,6 +122,21 @@ pub trait Session: Send {
         message: Option<&str>,
         interrupt: &CancellationToken,
     ) -> Result<Outcome>;
+
+    /// The prompt and the tools that a model is offered, or would be.
+    fn context(&self) -> Arc<Context>;
+
+    /// Makes one call through the gate, in a session with no model. After `Done`, `last_result`
+    /// has its result. After `Waiting` and an answer, a turn with no message finishes it.
+    async fn call(
+        &mut self,
+        name: &str,
+        input: serde_json::Value,
+        interrupt: &CancellationToken,
+    ) -> Result<Outcome>;
+
+    /// How the latest such call ended, or `None` while it is open.
+    fn last_result(&self) -> Option<CallResult>;
 
     /// Answers the approval that the last turn stopped for. The next turn goes on from there.
     async fn answer(&mut self, approval: ApprovalId, answer: Answer) -> Result<()>;

@@ -112,18 +112,29 @@ impl Line {
                 new(Kind::Message, "said").saying(headline(text, DETAIL_CHARS))
             }
             Body::Terms(terms) => Line { input: Some(json!(terms)), ..new(Kind::Policy, "set") },
+            Body::Pinned { functions } => {
+                let versions = functions.iter().map(|it| (it.call.clone(), json!(it.version)));
+                Line { input: Some(versions.collect()), ..new(Kind::Policy, "pinned") }
+                    .saying(format!("{} functions", functions.iter().len()))
+            }
+            Body::ServerConnection { server, host, denial: None } => {
+                at_host(host, new(Kind::Connection, "allowed")).saying(format!("for {server}"))
+            }
+            Body::ServerConnection { host, denial: Some(denial), .. } => {
+                at_host(host, new(Kind::Connection, "denied")).because(denial)
+            }
             Body::Started { profile, .. } => {
                 Line { profile: profile.clone(), ..new(Kind::Call, "allowed") }
             }
-            Body::Finished { result: CallResult { denial: Some(denial), .. }, .. } => {
-                match denial.code {
-                    DenialCode::Interrupted => new(Kind::Result, "interrupted"),
-                    DenialCode::SandboxDied => new(Kind::Result, "failed"),
-                    DenialCode::OutcomeUnknown => new(Kind::Result, "unknown"),
-                    _ => new(Kind::Call, "denied"),
-                }
-                .because(denial)
+            Body::Finished { result: CallResult { denial: Some(denial), .. }, .. } => match denial
+                .code
+            {
+                DenialCode::Interrupted => new(Kind::Result, "interrupted"),
+                DenialCode::SandboxDied | DenialCode::InvalidResult => new(Kind::Result, "failed"),
+                DenialCode::OutcomeUnknown => new(Kind::Result, "unknown"),
+                _ => new(Kind::Call, "denied"),
             }
+            .because(denial),
             Body::Finished { result, .. } => Line {
                 detail: result.exit_code.map(|code| format!("exit {code}")),
                 ..new(Kind::Result, if result.is_error { "failed" } else { "ok" })

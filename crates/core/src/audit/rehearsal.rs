@@ -120,7 +120,7 @@ impl Rehearsal<'_> {
         };
         self.rights.start(&open.call, profile);
         let (name, at) = (&open.call.name, event.at.unsigned_abs());
-        if let Some(rate) = self.policy.terms.tool_rates.get(name) {
+        for (name, rate) in self.policy.terms.rates_of(name) {
             let window = self.tool_windows.entry(name.clone()).or_default();
             if window.wait(at, rate).is_some() {
                 return Some((false, over_rate(name, rate)));

@@ -37,6 +37,7 @@ impl State {
             Body::Rewound { .. } => self.branch(),
             Body::Context(context) => self.set_context(context),
             Body::Terms(terms) => self.set_terms(terms),
+            Body::Pinned { functions } => self.functions = functions.clone(),
             Body::Resumed { .. } => self.calls.cut_short(false),
             Body::Message { text } => self.hear(text),
             Body::Notice { text } => self.say(reminder(text)),
@@ -90,7 +91,10 @@ impl State {
                 self.granted_hosts.insert((profile.clone(), host.clone()));
             }
             Body::RatesUsed { windows } => self.rates.clone_from(windows),
-            Body::HostAnswered { .. } | Body::ConnectionRefused { .. } | Body::Saved { .. } => {}
+            Body::HostAnswered { .. }
+            | Body::ConnectionRefused { .. }
+            | Body::Saved { .. }
+            | Body::ServerConnection { .. } => {}
             Body::Connected { connection, host } => {
                 self.connections.insert(*connection, host.clone());
                 self.calls.note_connection(host);
@@ -150,8 +154,8 @@ impl State {
         let profile_volumes = profile.and_then(|profile| self.terms.profile_volumes.get(profile));
         let volumes = profile_volumes.unwrap_or(&self.terms.writable_volumes);
         self.calls.start(id, child, self.connections.values().chain(volumes));
-        if let Some(rate) = self.terms.tool_rates.get(&name) {
-            self.rates.entry(name).or_default().record(at.unsigned_abs(), rate);
+        for (key, rate) in self.terms.rates_of(&name) {
+            self.rates.entry(key.clone()).or_default().record(at.unsigned_abs(), rate);
         }
     }
 

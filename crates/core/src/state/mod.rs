@@ -20,10 +20,15 @@ use transcript::Transcript;
 use crate::approval::Approval;
 use crate::budget::{Budget, Spent};
 use crate::conversation::{Call, CallResult, Message};
-use crate::event::{Context, Event, Origin, Outcome, SessionKind, Setting, Summary, Terms};
+use crate::event::{
+    Context, Denial, DenialCode, Event, Origin, Outcome, SessionKind, Setting, Summary, Terms,
+};
+use crate::function::{Functions, STUBS};
 use crate::memory::Sight;
 use crate::next::MAX_PARALLEL_READS;
 use crate::skill::Skills;
+use crate::text::nearest;
+use crate::tool::Tool;
 use crate::{EventId, Hash, SessionId, tool};
 
 /// The task fails when `--check` has failed this often since the last message.
@@ -40,6 +45,7 @@ pub struct State {
     forked_from: Vec<SessionId>,
     context: Arc<Context>,
     terms: Terms,
+    functions: Functions,
     /// Compiled from the terms when first needed.
     rules: OnceLock<Rules>,
 
@@ -113,6 +119,25 @@ impl State {
 
     pub fn terms(&self) -> &Terms {
         &self.terms
+    }
+
+    pub fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    /// Checks a call against its tool's schema or its function's contract.
+    pub fn parse(&self, call: &Call) -> Result<Tool, Denial> {
+        if let Some(checked) = self.functions.parse(call) {
+            return checked.map(Tool::Function);
+        }
+        tool::parse(self.origin.kind, call).map_err(|mut denial| {
+            if denial.code == DenialCode::UnknownTool && !self.functions.is_empty() {
+                let near = nearest(&call.name, self.functions.iter().map(|it| it.call.as_str()));
+                denial.reason.extend(near.map(|name| format!(" The nearest function is {name}.")));
+                denial.reason.push_str(&format!(" Functions are listed under {STUBS}."));
+            }
+            denial
+        })
     }
 
     pub fn messages(&self) -> &Arc<Vec<Message>> {
@@ -266,10 +291,12 @@ impl State {
         &self.rates
     }
 
-    /// The tool's rate and the milliseconds until it allows another call, if it does not now.
-    pub(crate) fn rate_wait(&self, tool: &str, now: i64) -> Option<(Rate, u64)> {
-        let rate = self.terms.tool_rates.get(tool)?;
-        Some((*rate, self.rates.get(tool)?.wait(now.unsigned_abs(), rate)?))
+    /// The rate that keeps the tool waiting longest, with its key and the milliseconds to wait.
+    pub(crate) fn rate_wait(&self, tool: &str, now: i64) -> Option<(String, Rate, u64)> {
+        let waits = self.terms.rates_of(tool).filter_map(|(key, rate)| {
+            Some((key.clone(), *rate, self.rates.get(key)?.wait(now.unsigned_abs(), rate)?))
+        });
+        waits.max_by_key(|(.., wait)| *wait)
     }
 
     pub(crate) fn awaits_model(&self) -> bool {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{AGENT, BASH, BashInput, EXEC, MAX_COMMAND_BYTES, Tool, schema};
 use crate::conversation::{Call, ToolSpec};
 use crate::event::{Denial, DenialCode, SessionKind};
+use crate::function::{Contract, Effect};
 use crate::text::{headline, nearest};
 
 type Build = Box<dyn Fn(Value) -> Result<Tool, String> + Send + Sync>;
@@ -41,7 +42,7 @@ impl Entry {
     fn is_offered_in(&self, kind: SessionKind) -> bool {
         match kind {
             SessionKind::Agent | SessionKind::Replay => self.name != EXEC,
-            SessionKind::SubAgent => self.name != EXEC && self.name != AGENT,
+            SessionKind::SubAgent | SessionKind::Tools => self.name != EXEC && self.name != AGENT,
             SessionKind::Exec => self.name == EXEC,
         }
     }
@@ -151,7 +152,29 @@ pub fn specs(kind: SessionKind) -> Vec<ToolSpec> {
     entries(kind).map(spec).collect()
 }
 
-/// Checks a call against its tool's schema.
+/// The built-in tools that scripts use, as functions. Each returns text.
+pub fn contracts() -> impl Iterator<Item = Contract> {
+    entries(SessionKind::Tools).filter_map(|entry| {
+        let effect = match entry.name {
+            "Read" | "Glob" | "Grep" | "WebFetch" => Effect::Reads,
+            "Write" | "TaskStop" => Effect::Idempotent,
+            BASH | "Edit" => Effect::Effects,
+            _ => return None,
+        };
+        let contract = Contract {
+            call: entry.name.to_owned(),
+            server: "builtin".to_owned(),
+            name: entry.name.to_owned(),
+            description: entry.description.to_owned(),
+            input: entry.schema().clone().into(),
+            effect,
+            ..Contract::default()
+        };
+        Some(Contract { version: contract.shape(), ..contract })
+    })
+}
+
+/// Checks a call against its built-in tool's schema. [`crate::State::parse`] knows functions too.
 pub fn parse(kind: SessionKind, call: &Call) -> Result<Tool, Denial> {
     let names = entries(kind).map(|entry| entry.name);
     let Some(entry) = entries(kind).find(|entry| entry.name == call.name) else {

@@ -3,10 +3,12 @@
 mod catalog;
 mod schema;
 
-pub use catalog::{parse, specs};
+pub use catalog::{contracts, parse, specs};
 use outboard_wire::file::FileCall;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::function::{Effect, FunctionCall};
 
 pub const BASH: &str = "Bash";
 pub const AGENT: &str = "Agent";
@@ -30,6 +32,7 @@ pub enum Tool {
     Skill(SkillInput),
     Agent(AgentInput),
     Exec(ExecInput),
+    Function(FunctionCall),
 }
 
 impl Tool {
@@ -41,11 +44,18 @@ impl Tool {
                 | Tool::TodoWrite(_)
                 | Tool::WebFetch(_)
                 | Tool::Skill(_)
-        )
+        ) || matches!(self, Tool::Function(call) if call.contract.effect == Effect::Reads)
     }
 
     pub fn needs_sandbox(&self) -> bool {
-        !matches!(self, Tool::TodoWrite(_) | Tool::WebFetch(_) | Tool::Skill(_) | Tool::Agent(_))
+        !matches!(
+            self,
+            Tool::TodoWrite(_)
+                | Tool::WebFetch(_)
+                | Tool::Skill(_)
+                | Tool::Agent(_)
+                | Tool::Function(_)
+        )
     }
 
     pub fn runs_commands(&self) -> bool {

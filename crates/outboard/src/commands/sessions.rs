@@ -21,7 +21,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result {
-        let kinds = if self.all { Vec::new() } else { vec![SessionKind::Agent] };
+        let kinds =
+            if self.all { Vec::new() } else { vec![SessionKind::Agent, SessionKind::Tools] };
         let rows = app.service.sessions(&Filter { kinds, limit: self.limit, parent: None }).await?;
         if app.json {
             rows.iter().try_for_each(|row| term::json(&json::row(row)))?;

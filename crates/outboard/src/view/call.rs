@@ -145,7 +145,7 @@ pub fn refusal(denial: &Denial, full: bool) -> Vec<Line> {
     let label = match denial.code {
         DenialCode::Interrupted => return vec![Line::of(Style::Yellow, "■ interrupted")],
         DenialCode::OutcomeUnknown => "? outcome unknown: ",
-        DenialCode::SandboxDied => "✗ failed: ",
+        DenialCode::SandboxDied | DenialCode::InvalidResult => "✗ failed: ",
         DenialCode::UnknownTool | DenialCode::InvalidInput => "⊘ refused: ",
         _ => "⊘ denied: ",
     };

@@ -53,6 +53,7 @@ pub fn kind_name(kind: SessionKind) -> &'static str {
         SessionKind::SubAgent => "sub_agent",
         SessionKind::Exec => "exec",
         SessionKind::Replay => "replay",
+        SessionKind::Tools => "tools",
     }
 }
 

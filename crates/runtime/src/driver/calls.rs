@@ -8,6 +8,7 @@ use outboard_core::tool::Tool;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, Flow, GO_ON};
+use crate::functions::stubs;
 use crate::memory::{self, Ending};
 use crate::ports::{Fault, Lost, Occasion};
 use crate::{Permit, Result, gate};
@@ -34,6 +35,10 @@ impl Driver {
         for permit in permits {
             let (id, only_reads) = (permit.call().id.clone(), permit.call().tool.only_reads());
             match memory::scope(self.journal.state().terms(), permit.call()) {
+                None if stubs::holds(self.journal.state(), permit.call()) => {
+                    let result = stubs::serve(self.journal.state(), permit).await;
+                    ended.push((id, Ok(result), self.journal.memory().trace()));
+                }
                 None => others.push(permit),
                 Some(scope) if only_reads => {
                     let (result, trace) =
@@ -46,7 +51,8 @@ impl Driver {
                 }
             }
         }
-        let may_write = !others.iter().all(|permit| permit.call().tool.only_reads());
+        let mut tools = others.iter().map(|permit| &permit.call().tool);
+        let may_write = tools.any(|tool| tool.needs_sandbox() && !tool.only_reads());
         let (performed, nothing) =
             (self.perform(others, interrupt).await?, self.journal.memory().trace());
         ended.extend(performed.into_iter().map(|(id, result)| (id, result, nothing.clone())));
@@ -93,12 +99,16 @@ impl Driver {
                 }
             }
         }
-        let sandbox = self.seat.sandbox();
+        let (sandbox, functions) = (self.seat.sandbox(), self.functions.clone());
         let running = permits.into_iter().map(|permit| async {
             let call = permit.call();
             let (id, runs_commands) = (call.id.clone(), call.tool.runs_commands());
             let result = match &call.tool {
                 Tool::TodoWrite(todos) => Ok(CallResult::ok(todos.checklist())),
+                Tool::Function(_) => Ok(match &functions {
+                    Some(functions) => functions.call(permit, interrupt).await,
+                    None => CallResult::error("Not run: nothing answers functions here."),
+                }),
                 _ => sandbox.perform(permit, interrupt).await,
             };
             (id, runs_commands, result)
@@ -107,6 +117,7 @@ impl Driver {
         let mut earlier =
             earlier.map(|denial| format!("Before this call, in the background:\n{denial}"));
         let ended = self.seat.attend(&mut self.journal, join_all(running)).await?;
+        self.record_server_events();
         let refused = self.seat.connections().cross_border();
         let with_refusals =
             |(id, runs_commands, result): (String, bool, Result<CallResult, Lost>)| {

@@ -12,7 +12,7 @@ use outboard_core::event::{Body, Outcome};
 use outboard_core::{Hash, Next, SessionId, next};
 use tokio_util::sync::CancellationToken;
 
-use crate::ports::Model;
+use crate::ports::{Functions, Model};
 use crate::{Error, Journal, Result, Seat};
 
 const TASK_POLL: Duration = Duration::from_millis(20);
@@ -22,6 +22,7 @@ pub struct Driver {
     seat: Seat,
     /// `exec` and replays have none.
     model: Option<Arc<dyn Model>>,
+    functions: Option<Arc<dyn Functions>>,
     /// The session, its clock and its count of indexes when these were last compared with memory.
     told_of_memory: Option<(SessionId, u64, usize)>,
 }
@@ -33,7 +34,11 @@ const GO_ON: Flow = Flow::Continue(());
 impl Driver {
     pub fn new(mut journal: Journal, mut seat: Seat, model: Option<Arc<dyn Model>>) -> Driver {
         seat.take_over(&mut journal);
-        Driver { journal, seat, model, told_of_memory: None }
+        Driver { journal, seat, model, functions: None, told_of_memory: None }
+    }
+
+    pub fn with_functions(self, functions: Arc<dyn Functions>) -> Driver {
+        Driver { functions: Some(functions), ..self }
     }
 
     /// Works until the loop stops. An error means that the log could not be written.
@@ -66,6 +71,10 @@ impl Driver {
     }
 
     pub async fn close(&mut self) -> Result<()> {
+        if let Some(functions) = &self.functions {
+            functions.close().await;
+        }
+        self.record_server_events();
         let released = match self.journal.is_broken() {
             true => self.seat.abandon(&mut self.journal).await,
             false => self.seat.release(&mut self.journal).await,
@@ -118,6 +127,11 @@ impl Driver {
                 return Ok(outcome);
             }
         }
+    }
+
+    fn record_server_events(&mut self) {
+        let events = self.functions.iter().flat_map(|functions| functions.take_events());
+        events.for_each(|body| self.journal.record(body));
     }
 
     fn note(&mut self, body: Body) -> Flow {

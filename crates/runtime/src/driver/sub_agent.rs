@@ -78,6 +78,9 @@ fn brief(child: &mut Journal, parent_id: SessionId, parent: &State, input: Agent
     } else {
         child.record_resume();
     }
+    if child.state().functions() != parent.functions() {
+        child.record(Body::Pinned { functions: parent.functions().clone() });
+    }
     let context = parent.context();
     if child.state().context().model != context.model {
         child.record(Body::Context(Context {

@@ -124,7 +124,16 @@ fn unobserved() -> Observer {
 #[async_trait]
 impl Service for Local {
     async fn create(&self, dir: &Path, options: Options) -> Result<Box<dyn Session>> {
-        Ok(Box::new(session::create(self, dir, options).await?))
+        Ok(Box::new(session::create(self, dir, None, options).await?))
+    }
+
+    async fn create_for_tools(
+        &self,
+        dir: &Path,
+        label: &str,
+        options: Options,
+    ) -> Result<Box<dyn Session>> {
+        Ok(Box::new(session::create(self, dir, Some(label), options).await?))
     }
 
     async fn open(&self, id: SessionId, options: Options) -> Result<Box<dyn Session>> {

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use outboard_config::{Config, Home, SandboxConfig};
 use outboard_core::budget::Budget;
+use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{
     Body, Context, HostGrant, Origin, Outcome, SessionKind, Summary, Terms,
 };
+use outboard_core::text::headline;
 use outboard_core::{SessionId, tool};
 use outboard_policy::net::{Endpoint, Host};
 use outboard_workspace::Project;
@@ -26,17 +28,27 @@ use crate::{Error, Journal, Result, Seat, prompt, skills};
 /// The longest message. Anything larger belongs in a file.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 
+/// Assumed of whatever makes the calls in a session with no model.
+const CLIENT_WINDOW: u64 = 200_000;
+
 pub struct LocalSession {
     driver: Driver,
     sandbox: Arc<Native>,
 }
 
-pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<LocalSession> {
-    let (root, origin) = locate(dir, SessionKind::Agent)?;
+/// With a label, the session has no model.
+pub async fn create(
+    local: &Local,
+    dir: &Path,
+    label: Option<&str>,
+    options: Options,
+) -> Result<LocalSession> {
+    let (root, mut origin) = locate(dir, label.map_or(SessionKind::Agent, |_| SessionKind::Tools))?;
+    origin.label = label.map(|label| headline(label, 200));
     let config = local.config(&root, &options)?;
-    let model = connect(config.model.as_deref())?;
+    let model = connect(origin.kind, config.model.as_deref())?;
     let mounts = mount_table(&root, &config.memory, local.store().await?.memory().person());
-    let terms = terms(&config, Some(model.name()), options.check.clone())?;
+    let terms = terms(&config, model.as_ref().map(|it| it.name()), options.check.clone())?;
     let terms = Terms { mounts: mounts.for_agent(), ..terms };
     let id = local.clock.new_id();
     let copies = local.copies(&config);
@@ -61,7 +73,10 @@ pub async fn create(local: &Local, dir: &Path, options: Options) -> Result<Local
     journal.record(Body::Terms(Box::new(terms)));
     let mut tools = tool::specs(origin.kind);
     tools.retain(|spec| !journal.state().rules().hides(&spec.name));
-    let (name, window) = (model.name().to_owned(), model.window().await);
+    let (name, window) = match &model {
+        Some(model) => (model.name().to_owned(), model.window().await),
+        None => (String::new(), CLIENT_WINDOW),
+    };
     let system =
         prompt::system(&origin, &config) + &memory::guidance(&journal.state().terms().mounts);
     memory::look(&mut journal).await?;
@@ -80,10 +95,11 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
     let root = PathBuf::from(&state.origin().root);
     let config = local.config(&root, &options)?;
     // A session keeps its model unless the command line names another.
-    let model = connect(options.flags.model.as_deref().or(Some(&state.context().model)))?;
+    let name = options.flags.model.as_deref().or(Some(&state.context().model));
+    let model = connect(state.origin().kind, name)?;
     let check = options.check.clone().or_else(|| state.terms().check.clone());
     let mounts = mount_table(&root, &config.memory, journal.store().memory().person()).for_agent();
-    let terms = Terms { mounts, ..terms(&config, Some(model.name()), check)? };
+    let terms = Terms { mounts, ..terms(&config, model.as_ref().map(|it| it.name()), check)? };
     let lineage = std::iter::once(id).chain(state.forked_from().iter().rev().copied()).collect();
     let workspace = Workspace::copy(local.copies(&config), lineage);
     let site = Site { mounts: terms.mounts.clone(), ..local.site(id, &root, &config, &options) };
@@ -94,7 +110,7 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
         journal.record(Body::Terms(Box::new(terms)));
     }
     let context = Arc::clone(journal.state().context());
-    if context.model != model.name() {
+    if let Some(model) = model.as_ref().filter(|model| model.name() != context.model) {
         let (name, window) = (model.name().to_owned(), model.window().await);
         journal.record(Body::Context(Context { model: name, window, ..Context::clone(&context) }));
     }
@@ -108,13 +124,13 @@ fn seat(
     journal: Journal,
     sandbox: Native,
     config: &Config,
-    model: Arc<dyn Model>,
+    model: Option<Arc<dyn Model>>,
     options: Options,
 ) -> LocalSession {
     let sandbox = Arc::new(sandbox);
     let person = saving_hosts(local, Path::new(&journal.state().origin().root), &options);
     let seat = Seat::new(sandbox.clone(), config.sandbox.idle, person);
-    LocalSession { driver: Driver::new(journal, seat, Some(model)), sandbox }
+    LocalSession { driver: Driver::new(journal, seat, model), sandbox }
 }
 
 pub fn must_be_resumable(id: SessionId, origin: &Origin) -> Result<()> {
@@ -148,8 +164,9 @@ pub fn locate(dir: &Path, kind: SessionKind) -> Result<(PathBuf, Origin)> {
     Ok((project.root, origin))
 }
 
-fn connect(name: Option<&str>) -> Result<Arc<dyn Model>> {
-    Ok(outboard_model::connect(name, &|variable| std::env::var(variable).ok())?)
+fn connect(kind: SessionKind, name: Option<&str>) -> Result<Option<Arc<dyn Model>>> {
+    let connect = || outboard_model::connect(name, &|variable| std::env::var(variable).ok());
+    Ok((kind != SessionKind::Tools).then(connect).transpose()?)
 }
 
 /// The part of the config that the gate decides by, which goes into the log.
@@ -248,6 +265,10 @@ impl Session for LocalSession {
         interrupt: &CancellationToken,
     ) -> Result<Outcome> {
         if let Some(text) = message {
+            if self.driver.journal.state().origin().kind == SessionKind::Tools {
+                let id = self.id().short();
+                return Err(Error::Usage(format!("session {id} has no model to read a message")));
+            }
             if text.trim().is_empty() || text.len() > MAX_MESSAGE_BYTES {
                 let most = MAX_MESSAGE_BYTES >> 20;
                 return Err(Error::Usage(format!(
@@ -261,6 +282,35 @@ impl Session for LocalSession {
             });
         }
         self.driver.run(interrupt).await
+    }
+
+    fn context(&self) -> Arc<Context> {
+        Arc::clone(self.driver.journal.state().context())
+    }
+
+    async fn call(
+        &mut self,
+        name: &str,
+        input: serde_json::Value,
+        interrupt: &CancellationToken,
+    ) -> Result<Outcome> {
+        let (state, id) = (self.driver.journal.state(), self.id().short());
+        if state.origin().kind != SessionKind::Tools {
+            return Err(Error::Usage(format!("session {id} has an agent, which makes its calls")));
+        }
+        if let Some(open) = state.open_calls().next() {
+            let name = &open.call.name;
+            return Err(Error::Usage(format!("session {id} has yet to finish a call of {name}")));
+        }
+        let id = format!("call_{}", state.head().map_or(0, |head| head.seq + 1));
+        let call = Call { id, name: name.to_owned(), input };
+        self.driver.journal.record(Body::Requested { call, setting: None });
+        self.driver.run(interrupt).await
+    }
+
+    fn last_result(&self) -> Option<CallResult> {
+        let state = self.driver.journal.state();
+        state.requested_result().filter(|_| state.open_calls().next().is_none()).cloned()
     }
 
     async fn answer(&mut self, approval: ApprovalId, answer: Answer) -> Result<()> {

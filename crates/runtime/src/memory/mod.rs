@@ -16,7 +16,7 @@ pub(crate) use index::{guidance, tell};
 pub(crate) use mirror::Mirror;
 use outboard_core::memory::{How, Sight, Touch, Trace, Version};
 pub use table::mount_table;
-pub(crate) use tools::{read, scope, write};
+pub(crate) use tools::{perform, reach, read, scope, write};
 pub use view::View;
 
 use crate::{Journal, Result};

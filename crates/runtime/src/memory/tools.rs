@@ -21,6 +21,13 @@ use crate::{Journal, Permit, Result};
 /// The file or directory that holds all that a call can reach, if that lies wholly in memory. A
 /// search from further up goes to the sandbox, which has memory's files beside its own.
 pub fn scope(terms: &Terms, call: &Call) -> Option<String> {
+    let scope = reach(terms, call)?;
+    let is_ours = terms.mounts.locate(&scope).is_some() || below(&scope, MEMORY).is_some();
+    (is_ours && !terms.mounts.is_empty()).then_some(scope)
+}
+
+/// The file or directory that holds all that a file tool's call can reach.
+pub fn reach(terms: &Terms, call: &Call) -> Option<String> {
     let Tool::File(file) = &call.tool else { return None };
     let mut scope = named(terms, call, file);
     if let FileCall::Glob(input) = file {
@@ -33,8 +40,7 @@ pub fn scope(terms: &Terms, call: &Call) -> Option<String> {
         }
         scope = absolute(fixed, &scope, &terms.home);
     }
-    let is_ours = terms.mounts.locate(&scope).is_some() || below(&scope, MEMORY).is_some();
-    (is_ours && !terms.mounts.is_empty()).then_some(scope)
+    Some(scope)
 }
 
 fn named(terms: &Terms, call: &Call, file: &FileCall) -> String {
@@ -182,7 +188,7 @@ fn add(stored: &mut Stored, place: &str, version: &Version) {
     }
 }
 
-fn perform(stored: Stored, call: &Call) -> (CallResult, Option<Vec<u8>>) {
+pub fn perform(stored: Stored, call: &Call) -> (CallResult, Option<Vec<u8>>) {
     let never = AtomicBool::new(false);
     let (reply, written) =
         stored.perform(file_call(call), Path::new(&call.cwd), &call.guarded, &never);

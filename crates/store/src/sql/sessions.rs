@@ -12,8 +12,13 @@ use super::{Db, Outcome, Row, Scope, audit, params};
 use crate::audit::{Act, Cause, Entry, Head};
 use crate::{Actor, Error, Filter, Lease, MAX_MATCHES, SessionRow, prefix};
 
-const KINDS: [SessionKind; 4] =
-    [SessionKind::Agent, SessionKind::SubAgent, SessionKind::Exec, SessionKind::Replay];
+const KINDS: [SessionKind; 5] = [
+    SessionKind::Agent,
+    SessionKind::SubAgent,
+    SessionKind::Exec,
+    SessionKind::Replay,
+    SessionKind::Tools,
+];
 
 /// A new kind also belongs in `KINDS`.
 pub(super) fn kind_name(kind: SessionKind) -> &'static str {
@@ -22,6 +27,7 @@ pub(super) fn kind_name(kind: SessionKind) -> &'static str {
         SessionKind::SubAgent => "sub_agent",
         SessionKind::Exec => "exec",
         SessionKind::Replay => "replay",
+        SessionKind::Tools => "tools",
     }
 }
 
