@@ -22,9 +22,9 @@ pub async fn serve(state: &State, permit: Permit) -> CallResult {
     if !call.tool.only_reads() {
         return CallResult::error(format!("{STUBS} is read-only: it is made from the contracts."));
     }
-    let offered = |name: &str| state.context().tools.iter().any(|spec| spec.name == name);
+    let offered = |name: &str| !state.rules().hides(name);
     let built_in: Vec<_> = tool::contracts().filter(|it| offered(&it.call)).collect();
-    let functions = state.functions().iter().filter(|it| !state.rules().hides(&it.call));
+    let functions = state.functions().iter().filter(|it| offered(&it.call));
     let functions: Vec<_> = functions.cloned().collect();
     let mut stored = Stored::new(&state.terms().home);
     blocking(move || {
