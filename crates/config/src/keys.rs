@@ -83,7 +83,15 @@ pub const ROOT: &[Key] = &[
     key("retention", Amount, "How long sessions are kept: 90d. Default: for ever.", |l, n| {
         l.set(n, optional(n, units::duration)?, |d| &mut d.config.retention)
     }),
-    lacking("code_mode", |_, n| settings::only(n, false, "code mode")),
+    key("code_mode", Switch, "Offer `code_execution`. Default: if there are functions.", |l, n| {
+        let value = Some(n.parse(units::switch)?);
+        l.set_if(
+            n,
+            value,
+            |d| &mut d.config.code_mode,
+            |new, old| new == old || *new == Some(false),
+        )
+    }),
     lacking("mcp", |_, n| settings::absent(n, "MCP servers")),
 ];
 
@@ -265,6 +273,23 @@ const LIMITS: &[Key] = &[
         l.limit(n, units::money, |d| &mut d.config.limits.cost)
     }),
     key("rate", Named(&Text), "From a tool or a host to a rate: 30/min.", settings::rates),
+    section("script", "What one script may use, in code mode.", SCRIPT),
+];
+
+const SCRIPT: &[Key] = &[
+    key("time", Amount, "The most computing, without waits for calls. Default: 30s.", |l, n| {
+        let millis = |text: &str| units::duration(text).map(|time| time.as_millis() as u64);
+        l.lower(n, millis, |d| &mut d.config.limits.script.time_ms)
+    }),
+    key("memory", Amount, "The most memory. Default: 256m.", |l, n| {
+        l.lower(n, units::room, |d| &mut d.config.limits.script.memory)
+    }),
+    key("output", Amount, "The most that it prints. Default: 1m.", |l, n| {
+        l.lower(n, units::size, |d| &mut d.config.limits.script.output)
+    }),
+    key("calls", Amount, "The most calls. Default: 10000.", |l, n| {
+        l.lower(n, units::count, |d| &mut d.config.limits.script.calls)
+    }),
 ];
 
 pub const PRICE: &[Field] = &[

@@ -20,6 +20,8 @@ pub struct Config {
     /// Every secret, by the name of its variable inside. [`SandboxConfig::secrets`] says who has it.
     pub secrets: BTreeMap<String, SecretConfig>,
     pub limits: Limits,
+    /// `None`: on where there are functions.
+    pub code_mode: Option<bool>,
     pub memory: MemoryConfig,
     /// By model name.
     pub prices: BTreeMap<String, Price>,
@@ -174,6 +176,7 @@ pub struct Limits {
     pub time: Option<Duration>,
     /// In millionths of a dollar.
     pub cost: Option<u64>,
+    pub script: outboard_core::script::Limits,
     pub tool_rates: BTreeMap<String, Rate>,
     /// Every rate whose pattern matches a host applies to it.
     pub host_rates: Vec<(HostPattern, Rate)>,

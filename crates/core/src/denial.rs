@@ -49,6 +49,19 @@ impl Denial {
         Denial { code, reason, rule: None, retryable, retry_after: None, allowed }
     }
 
+    /// The form that programs read, in which every field is present.
+    pub fn to_json(&self) -> serde_json::Value {
+        let Denial { code, reason, rule, retryable, retry_after, allowed } = self;
+        serde_json::json!({
+            "code": code,
+            "reason": reason,
+            "rule": rule,
+            "retryable": retryable,
+            "retry_after": retry_after,
+            "allowed": allowed,
+        })
+    }
+
     pub fn by_rule(self, rule: String) -> Denial {
         Denial { rule: Some(rule), ..self }
     }

@@ -75,6 +75,15 @@ pub enum Body {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setting: Option<Setting>,
     },
+    /// The script under way ran until it needed the results of these calls.
+    Awaited {
+        script: String,
+        calls: Vec<Call>,
+    },
+    /// It waits for a person, and has left its worker. The snapshot is a cache, outside the store.
+    Parked {
+        snapshot: Hash,
+    },
     /// The gate let a call through. This is durable before the call has any effect.
     Started {
         call: String,
@@ -222,6 +231,9 @@ pub struct Terms {
     pub writable_volumes: Vec<String>,
     /// The same, for commands that run under each profile.
     pub profile_volumes: BTreeMap<String, Vec<String>>,
+    /// Whether a model may run scripts.
+    pub code_mode: bool,
+    pub script: crate::script::Limits,
     /// The paths that lead to shared memory.
     #[serde(skip_serializing_if = "Mounts::is_empty")]
     pub mounts: Mounts,

@@ -21,7 +21,7 @@ pub enum Decision {
 
 /// `now` is in milliseconds since the Unix epoch.
 pub fn decide(state: &State, open: &OpenCall, now: i64) -> Decision {
-    let decided = state.parse(&open.call).and_then(|tool| {
+    let decided = state.tool_of(open).and_then(|tool| {
         // A sub-agent goes on from its own log, where each of its calls is judged.
         if open.child.is_some() {
             return Ok(Decision::Run { tool, profile: None });

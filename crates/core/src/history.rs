@@ -2,7 +2,7 @@
 
 use crate::conversation::Call;
 use crate::event::{Body, Event};
-use crate::{EventId, Hash, State};
+use crate::{Caller, EventId, Hash, State};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no step {asked}: the session has steps 0 to {last}")]
@@ -39,6 +39,8 @@ pub struct Entry {
     pub call: Option<Call>,
     /// The step that the call is or will be. The check is no step.
     pub step: Option<u64>,
+    /// The call of the script that made this call, and whose step it shares.
+    pub script: Option<String>,
     /// It belongs to a sub-agent's session.
     pub in_sub_agent: bool,
 }
@@ -57,9 +59,13 @@ impl Entry {
         let call = open.map(|(open, _)| open.call.clone());
         let is_finished = matches!(event.body, Body::Finished { .. });
         let step = open.filter(|(open, _)| !state.is_check(open));
-        let step = step.map(|(_, place)| state.steps() + if is_finished { 1 } else { place });
+        let script =
+            state.script().filter(|_| open.is_some_and(|it| it.0.caller == Caller::Script));
+        let script = script.map(|script| script.id.clone());
+        let is_next = is_finished || script.is_some();
+        let step = step.map(|(_, place)| state.steps() + if is_next { 1 } else { place });
         state.apply(&event);
-        Entry { event, call, step, in_sub_agent: state.origin().parent.is_some() }
+        Entry { event, call, step, script, in_sub_agent: state.origin().parent.is_some() }
     }
 }
 

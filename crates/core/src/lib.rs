@@ -18,6 +18,7 @@ pub mod memory;
 mod next;
 pub mod redact;
 pub mod replay;
+pub mod script;
 pub mod skill;
 mod state;
 pub mod text;

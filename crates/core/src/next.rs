@@ -2,15 +2,20 @@
 
 use crate::conversation::Call;
 use crate::event::Outcome;
-use crate::{Loss, OpenCall, State, tool};
+use crate::tool::Tool;
+use crate::{Caller, Loss, OpenCall, State};
 
-/// The most read-only calls that run side by side.
-pub(crate) const MAX_PARALLEL_READS: usize = 10;
+/// The most of a model's reads, or of a script's commands, that run side by side.
+const MAX_PARALLEL: usize = 10;
+/// The most of a script's calls that do.
+pub(crate) const MAX_GATHERED: usize = 50;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Next {
     /// Take these calls through the gate together.
     Run(Vec<OpenCall>),
+    /// Let the script go on: each call that it has made has its result.
+    Script,
     /// Tell the model what it lost with its sandbox.
     Tell(Loss),
     Compact,
@@ -25,8 +30,11 @@ pub fn next(state: &State) -> Next {
         return Next::Stop(Outcome::Waiting { approval: Box::new(approval.clone()) });
     }
     // Tokens that are spent are spent, so only time stops calls that the model has already made.
-    if state.open_calls().next().is_some() && state.remaining_budget().time_ms != Some(0) {
-        return Next::Run(runnable(state));
+    if let Some(first) = state.open_calls().next()
+        && state.remaining_budget().time_ms != Some(0)
+    {
+        let is_scripts_turn = state.script().is_some() && first.caller != Caller::Script;
+        return if is_scripts_turn { Next::Script } else { Next::Run(runnable(state)) };
     }
     if let Some(error) = state.dead_end() {
         return Next::Stop(Outcome::Failed { error });
@@ -43,12 +51,21 @@ pub fn next(state: &State) -> Next {
     state.untold_loss().cloned().map_or(Next::Ask, Next::Tell)
 }
 
-/// The read-only calls at the front, or else the first call alone.
+/// The calls at the front that can run side by side, or else the first call alone. A model's must
+/// only read. A script has asked for it, so its commands and functions can too.
 fn runnable(state: &State) -> Vec<OpenCall> {
-    let only_reads = |open: &&OpenCall| {
+    let is_gathered = state.script().is_some();
+    let mut commands = 0;
+    let shares = |open: &&OpenCall| match state.tool_of(open) {
         // A skill can change what the gate says of the calls after it.
-        open.call.name != tool::SKILL && state.parse(&open.call).is_ok_and(|tool| tool.only_reads())
+        Err(_) | Ok(Tool::Skill(_)) => false,
+        Ok(Tool::Bash(_)) if is_gathered => {
+            commands += 1;
+            commands <= MAX_PARALLEL
+        }
+        Ok(tool) => tool.only_reads() || is_gathered && matches!(tool, Tool::Function(_)),
     };
-    let reads = state.open_calls().take(MAX_PARALLEL_READS).take_while(only_reads).count();
-    state.open_calls().take(reads.max(1)).cloned().collect()
+    let most = if is_gathered { MAX_GATHERED } else { MAX_PARALLEL };
+    let together = state.open_calls().take(most).take_while(shares).count();
+    state.open_calls().take(together.max(1)).cloned().collect()
 }

@@ -103,6 +103,7 @@ fn compare(state: &State, under_way: &Next, event: &Event) -> Result<(), Mismatc
         {
             expect("the check ran", &|now| matches!(now, Next::Check(due) if due.id == call.id))
         }
+        Body::Awaited { .. } => expect("the script went on", &|now| *now == Next::Script),
         Body::Started { call, profile, .. } => {
             let in_turn = |now: &Next| matches!(now, Next::Run(calls) if calls.iter().any(|open| open.call.id == *call));
             expect(&format!("call {call} ran"), &in_turn)?;
@@ -178,6 +179,7 @@ fn describe(next: &Next) -> String {
             format!("the loop runs {}", names.join(", "))
         }
         Next::Tell(_) => "the loop tells the model of a lost sandbox".to_owned(),
+        Next::Script => "the loop lets the script go on".to_owned(),
         Next::Compact => "the loop compacts the context".to_owned(),
         Next::Ask => "the loop asks the model".to_owned(),
         Next::Check(_) => "the loop runs the check".to_owned(),

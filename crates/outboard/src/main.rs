@@ -12,8 +12,15 @@ mod view;
 use app::App;
 use cli::Cli;
 use exit::{Failure, Status};
+use outboard_script::worker;
+
+#[global_allocator]
+static ALLOCATOR: worker::Allocator = worker::Allocator;
 
 fn main() {
+    if std::env::args_os().nth(1).is_some_and(|first| first == worker::ARGUMENT) {
+        worker::main()
+    }
     let cli = Cli::from_arguments();
     let manners = cli.manners();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

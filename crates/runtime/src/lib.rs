@@ -12,6 +12,7 @@ pub mod memory;
 mod native;
 pub mod ports;
 mod prompt;
+pub mod scripts;
 mod seat;
 pub mod service;
 mod skills;

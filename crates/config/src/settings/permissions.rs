@@ -9,7 +9,7 @@ use crate::error::{nearest, shown};
 use crate::layer::{Layer, Outcome};
 use crate::yaml::Node;
 
-pub const TOOLS: [&str; 13] = [
+pub const TOOLS: [&str; 15] = [
     "Bash",
     "Exec",
     "TaskStop",
@@ -23,6 +23,8 @@ pub const TOOLS: [&str; 13] = [
     "Skill",
     "Agent",
     "Task",
+    "code_execution",
+    "Clock",
 ];
 
 /// Rules for these are kept, so that one list can serve both programs.

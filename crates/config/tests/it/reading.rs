@@ -221,7 +221,6 @@ fn what_this_release_lacks_is_refused_by_name() {
         ("sandbox: { read_only: false }", "sandbox.read_only"),
         ("sandbox: { security: { no_new_privileges: no } }", "no_new_privileges"),
         ("sandbox: { security: { drop_capabilities: [NET_RAW] } }", "drop_capabilities"),
-        ("code_mode: true", "code_mode"),
         ("mcp: { a: { command: [b] } }", "mcp"),
     ] {
         let error = World::with(USER, text).error();

@@ -4,13 +4,16 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::approval::{Approval, ApprovalId};
 use crate::conversation::{Answer, Call, CallResult};
-use crate::{Hash, SessionId};
+use crate::script::Progress;
+use crate::{Hash, SessionId, tool};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     Model,
     /// `exec`, `--check` or a replay.
     Outboard,
+    /// The script under way. Its calls are part of its own step.
+    Script,
 }
 
 /// Where a call stands with the person who must approve it.
@@ -35,10 +38,25 @@ pub struct OpenCall {
     pub consent: Consent,
     pub child: Option<SessionId>,
     running: bool,
+    /// In its turn, or in its script's round.
     position: usize,
 }
 
 impl OpenCall {
+    fn new(call: Call, caller: Caller, position: usize) -> OpenCall {
+        OpenCall {
+            call,
+            caller,
+            attempts: 0,
+            deaths: 0,
+            reached: BTreeSet::new(),
+            consent: Consent::NotAsked,
+            child: None,
+            running: false,
+            position,
+        }
+    }
+
     /// Started, and not cut short since.
     pub fn is_running(&self) -> bool {
         self.running
@@ -49,6 +67,8 @@ impl OpenCall {
 pub struct Calls {
     open: VecDeque<OpenCall>,
     answered: Vec<(usize, Answer)>,
+    /// At most one, since a script runs alone and cannot start another.
+    pub script: Option<Progress>,
 }
 
 impl Calls {
@@ -61,17 +81,16 @@ impl Calls {
     }
 
     pub fn add(&mut self, call: Call, caller: Caller) {
-        self.open.push_back(OpenCall {
-            call,
-            caller,
-            attempts: 0,
-            deaths: 0,
-            reached: BTreeSet::new(),
-            consent: Consent::NotAsked,
-            child: None,
-            running: false,
-            position: self.open.len() + self.answered.len(),
-        });
+        self.open.push_back(OpenCall::new(call, caller, self.open.len() + self.answered.len()));
+    }
+
+    /// These go before the script that waits for them.
+    pub fn add_round(&mut self, calls: &[Call]) {
+        let Some(script) = &mut self.script else { return };
+        script.add_round(calls);
+        for (position, call) in calls.iter().enumerate().rev() {
+            self.open.push_front(OpenCall::new(call.clone(), Caller::Script, position));
+        }
     }
 
     pub fn start<'a>(
@@ -82,9 +101,13 @@ impl Calls {
     ) {
         if let Some(open) = self.get_mut(id) {
             open.attempts += 1;
-            open.running = true;
+            // A script is all in the log, so nothing can cut it short.
+            open.running = open.call.name != tool::CODE;
             open.child = child;
             open.reached.extend(reachable.cloned());
+            if !open.running {
+                self.script = Some(Progress::new(&open.call, open.caller == Caller::Model));
+            }
         }
     }
 
@@ -129,6 +152,10 @@ impl Calls {
 
     pub fn finish(&mut self, id: &str, result: &CallResult) -> Option<OpenCall> {
         let open = self.open.remove(self.open.iter().position(|open| open.call.id == id)?)?;
+        self.script.take_if(|script| script.id == id);
+        if let Some(script) = self.script.as_mut().filter(|_| open.caller == Caller::Script) {
+            script.answer(open.position, result);
+        }
         if open.caller == Caller::Model {
             let (content, is_error) = (result.content.clone(), result.is_error);
             self.answered.push((open.position, Answer { call: id.to_owned(), content, is_error }));

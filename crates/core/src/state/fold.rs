@@ -58,6 +58,15 @@ impl State {
                 }
                 self.request(call);
             }
+            Body::Awaited { calls, .. } => {
+                self.outcome = None;
+                self.calls.add_round(calls);
+            }
+            Body::Parked { snapshot } => {
+                if let Some(script) = &mut self.calls.script {
+                    script.snapshot = Some((*snapshot, script.rounds.len().saturating_sub(1)));
+                }
+            }
             Body::Started { call, child, profile } => {
                 self.start(call, *child, profile.as_deref(), event.at)
             }
@@ -116,7 +125,10 @@ impl State {
             }
             Body::SkillChanged { name } => self.skills.revoke(name),
             Body::Withheld { calls, .. } => self.transcript.withhold(calls),
-            Body::Redacted { .. } => self.transcript.strip_thinking(),
+            Body::Redacted { .. } => {
+                self.transcript.strip_thinking();
+                self.calls.script.iter_mut().for_each(|script| script.snapshot = None);
+            }
             Body::Stopped(outcome) => {
                 self.outcome = Some(outcome.clone());
                 self.start_afresh();
@@ -278,7 +290,7 @@ impl State {
         if self.is_check(&open) {
             self.judge_check(result);
         } else {
-            self.steps += 1;
+            self.steps += u64::from(open.caller != Caller::Script);
             if let Some(cwd) = &result.cwd {
                 self.cwd.clone_from(cwd);
             }

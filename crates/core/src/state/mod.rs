@@ -25,7 +25,8 @@ use crate::event::{
 };
 use crate::function::{Functions, STUBS};
 use crate::memory::Sight;
-use crate::next::MAX_PARALLEL_READS;
+use crate::next::MAX_GATHERED;
+use crate::script::Progress;
 use crate::skill::Skills;
 use crate::text::nearest;
 use crate::tool::Tool;
@@ -125,12 +126,36 @@ impl State {
         &self.functions
     }
 
+    /// The script that has started, and has no result yet.
+    pub fn script(&self) -> Option<&Progress> {
+        self.calls.script.as_ref()
+    }
+
+    /// Whether a model is shown this built-in tool.
+    pub fn offers(&self, tool: &str) -> bool {
+        !self.rules().hides(tool) && (tool != tool::CODE || self.terms.code_mode)
+    }
+
+    /// Like [`parse`](Self::parse), but some tools are not for every caller.
+    pub fn tool_of(&self, open: &OpenCall) -> Result<Tool, Denial> {
+        let refuse = |reason| Err(Denial::new(DenialCode::UnknownTool, reason));
+        match (open.call.name.as_str(), open.caller) {
+            (tool::CLOCK, Caller::Script) => Ok(Tool::Clock),
+            (tool::CODE, Caller::Script) => refuse("A script cannot run another script."),
+            (tool::CODE, Caller::Model) if !self.terms.code_mode => {
+                refuse("Code mode is off (`code_mode` in outboard.yaml). Use Bash.")
+            }
+            _ => self.parse(&open.call),
+        }
+    }
+
     /// Checks a call against its tool's schema or its function's contract.
     pub fn parse(&self, call: &Call) -> Result<Tool, Denial> {
         if let Some(checked) = self.functions.parse(call) {
             return checked.map(Tool::Function);
         }
         tool::parse(self.origin.kind, call).map_err(|mut denial| {
+            denial.allowed.retain(|name| name != tool::CODE || self.terms.code_mode);
             if denial.code == DenialCode::UnknownTool && !self.functions.is_empty() {
                 let near = nearest(&call.name, self.functions.iter().map(|it| it.call.as_str()));
                 denial.reason.extend(near.map(|name| format!(" The nearest function is {name}.")));
@@ -182,7 +207,7 @@ impl State {
 
     pub fn waiting_approval(&self) -> Option<&Approval> {
         // Only calls that are about to run are asked about, and those are at the front.
-        self.calls.iter().take(MAX_PARALLEL_READS).find_map(|open| match &open.consent {
+        self.calls.iter().take(MAX_GATHERED).find_map(|open| match &open.consent {
             Consent::Asked { approval, .. } => Some(&**approval),
             _ => None,
         })

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{AGENT, BASH, BashInput, EXEC, MAX_COMMAND_BYTES, Tool, schema};
+use super::{AGENT, BASH, BashInput, CODE, EXEC, MAX_COMMAND_BYTES, Tool, schema};
 use crate::conversation::{Call, ToolSpec};
 use crate::event::{Denial, DenialCode, SessionKind};
 use crate::function::{Contract, Effect};
@@ -118,6 +118,23 @@ fn table() -> Vec<Entry> {
              tools, and returns its final message. Use it for searches and side jobs whose details \
              you will not need.",
         ),
+        Entry::new(
+            CODE,
+            script,
+            "Runs a Python script that calls your other tools, and functions. Only what it prints, \
+             and its last expression, comes back, so use it to loop over, join or filter many \
+             results. Each is an async function of keywords or one dict: \
+             `await Bash(command=\"ls\")`; asyncio.gather runs calls in parallel. Tools return the \
+             text that you would get, and functions return JSON values; their typed stubs are \
+             /mnt/functions/*/*.pyi (Glob, Read). A refused call raises PermissionError: \
+             json.loads(str(e)) has code, reason and allowed. A failed call raises RuntimeError, but \
+             a failed command's text just begins \"Exit code N\". Variables do not carry over.\n\
+             The Python is restricted. It has no files, environment or network. Imports: json re \
+             math datetime asyncio collections itertools functools dataclasses typing pathlib base64 \
+             binascii unicodedata. Missing: inheritance, @property, yield, match, del, % formatting, \
+             eval, asyncio.sleep, gather's return_exceptions, calls inside map() or a sort key. \
+             For full Python, use Bash.",
+        ),
         Entry::new(EXEC, |input| Ok(Tool::Exec(input)), "Runs a program."),
     ]
 }
@@ -134,6 +151,19 @@ fn bash(input: BashInput) -> Result<Tool, String> {
     Ok(Tool::Bash(input))
 }
 
+fn script(input: super::ScriptInput) -> Result<Tool, String> {
+    let most = super::MAX_CODE_BYTES;
+    match input.code.len() > most {
+        true => Err(format!("`code` is over {most} bytes; put data in a file, and read that")),
+        false => Ok(Tool::Script(input)),
+    }
+}
+
+/// The built-in tools that a script can call in such a session.
+pub fn in_scripts(kind: SessionKind) -> impl Iterator<Item = &'static str> {
+    entries(kind).map(|entry| entry.name).filter(|name| *name != CODE)
+}
+
 fn skill(input: super::SkillInput) -> Result<Tool, String> {
     let most = super::MAX_SKILL_ARGS_BYTES;
     match input.args.as_ref().is_some_and(|args| args.len() > most) {
@@ -142,7 +172,7 @@ fn skill(input: super::SkillInput) -> Result<Tool, String> {
     }
 }
 
-/// The tools that a model is offered in such a session.
+/// The tools that a model is offered in such a session, if its terms [offer](crate::State::offers) them.
 pub fn specs(kind: SessionKind) -> Vec<ToolSpec> {
     let spec = |entry: &Entry| ToolSpec {
         name: entry.name.to_owned(),

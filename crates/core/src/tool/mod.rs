@@ -3,7 +3,7 @@
 mod catalog;
 mod schema;
 
-pub use catalog::{contracts, parse, specs};
+pub use catalog::{contracts, in_scripts, parse, specs};
 use outboard_wire::file::FileCall;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,11 +13,16 @@ use crate::function::{Effect, FunctionCall};
 pub const BASH: &str = "Bash";
 pub const AGENT: &str = "Agent";
 pub const SKILL: &str = "Skill";
+pub const CODE: &str = "code_execution";
+/// A script's `datetime.now()`. Nobody else can call it.
+pub const CLOCK: &str = "Clock";
 /// `outboard exec`. No model is offered it.
 pub const EXEC: &str = "Exec";
 
 /// The longest shell command.
 pub const MAX_COMMAND_BYTES: usize = 1_000_000;
+/// The longest script.
+pub const MAX_CODE_BYTES: usize = 1_000_000;
 /// The longest arguments of a skill.
 pub const MAX_SKILL_ARGS_BYTES: usize = 100_000;
 
@@ -32,6 +37,8 @@ pub enum Tool {
     Skill(SkillInput),
     Agent(AgentInput),
     Exec(ExecInput),
+    Script(ScriptInput),
+    Clock,
     Function(FunctionCall),
 }
 
@@ -44,6 +51,7 @@ impl Tool {
                 | Tool::TodoWrite(_)
                 | Tool::WebFetch(_)
                 | Tool::Skill(_)
+                | Tool::Clock
         ) || matches!(self, Tool::Function(call) if call.contract.effect == Effect::Reads)
     }
 
@@ -54,6 +62,8 @@ impl Tool {
                 | Tool::WebFetch(_)
                 | Tool::Skill(_)
                 | Tool::Agent(_)
+                | Tool::Script(_)
+                | Tool::Clock
                 | Tool::Function(_)
         )
     }
@@ -73,6 +83,12 @@ pub struct BashInput {
     /// Return at once with a task id and the path of the output file.
     #[serde(default)]
     pub run_in_background: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct ScriptInput {
+    /// The Python script.
+    pub code: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -32,6 +32,8 @@ pub enum Command {
     Resume(run::Resume),
     /// Run one command in a sandbox, with no model
     Exec(exec::Args),
+    /// Run restricted Python that calls tools and functions, with no model
+    Script(run::script::Args),
     /// List sessions
     Sessions(sessions::Args),
     /// Print a session's transcript, with step numbers
@@ -88,6 +90,7 @@ impl Command {
             Command::Run(args) => args.run(app).await,
             Command::Resume(args) => args.run(app).await,
             Command::Exec(args) => args.run(app).await,
+            Command::Script(args) => args.run(app).await,
             Command::Sessions(args) => args.run(app).await,
             Command::Show(args) => args.run(app).await,
             Command::Diff(args) => args.run(app).await,

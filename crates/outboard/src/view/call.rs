@@ -4,7 +4,7 @@ use outboard_core::approval::Approval;
 use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{Denial, DenialCode};
 use outboard_core::text::{abridge, headline};
-use outboard_core::tool::{BASH, EXEC};
+use outboard_core::tool::{BASH, CLOCK, CODE, EXEC};
 use serde_json::Value;
 
 use crate::term::units::counted;
@@ -53,6 +53,7 @@ pub fn subject(call: &Call) -> String {
     let path = |name| field(name).map(|path| path.strip_prefix("/workspace/").unwrap_or(path));
     let known = match call.name.as_str() {
         BASH => field("command").map(str::to_owned),
+        CODE => field("code").map(str::to_owned),
         EXEC => call.input.get("argv").and_then(Value::as_array).map(|argv| {
             argv.iter().filter_map(Value::as_str).map(quote).collect::<Vec<_>>().join(" ")
         }),
@@ -64,7 +65,7 @@ pub fn subject(call: &Call) -> String {
         "Skill" => {
             field("skill").map(|name| format!("{name} {}", field("args").unwrap_or_default()))
         }
-        "TodoWrite" => Some(String::new()),
+        "TodoWrite" | CLOCK => Some(String::new()),
         _ => field("url").or(field("description")).or(field("task_id")).map(str::to_owned),
     };
     known.unwrap_or_else(|| call.input.to_string())
@@ -109,7 +110,7 @@ pub fn result(call: &Call, result: &CallResult, is_check: bool, full: bool) -> V
     let output = code.and_then(|code| text.strip_prefix(&format!("Exit code {code}")));
     let dim = |line: &str| Line::of(Style::Dim, line);
     let (fold, text, style): (Fold, &str, Paint) = match call.name.as_str() {
-        BASH | EXEC => (Fold::COMMAND, output.unwrap_or(&text), dim),
+        BASH | EXEC | CODE => (Fold::COMMAND, output.unwrap_or(&text), dim),
         _ if result.is_error => (Fold::OTHER, &text, |line| Line::of(Style::Red, line)),
         "TodoWrite" => return under_heading(Fold::CHECKLIST.unless(full).lines(&text, task)),
         "Edit" => (Fold::DIFF, text.find("\n@@ ").map_or(&text, |at| &text[at..]), diff),

@@ -103,17 +103,6 @@ pub fn approval(Approval { id, call, cwd, rule, reason, asked_at }: &Approval) -
     })
 }
 
-fn denial(Denial { code, reason, rule, retryable, retry_after, allowed }: &Denial) -> Value {
-    json!({
-        "code": code.to_string(),
-        "reason": reason,
-        "rule": rule,
-        "retryable": retryable,
-        "retry_after": retry_after,
-        "allowed": allowed,
-    })
-}
-
 /// The type and the fields of a line, if the update is worth one.
 pub fn update(update: &Update<'_>) -> Option<(&'static str, Value)> {
     match update {
@@ -131,6 +120,9 @@ pub fn update(update: &Update<'_>) -> Option<(&'static str, Value)> {
 pub fn entry(entry: &Entry, nested: bool) -> Option<(&'static str, Value)> {
     let (kind, fields) = describe(entry)?;
     let mut fields = joined(fields, json!({ "at": entry.event.at }));
+    if let Some(script) = &entry.script {
+        fields["script_id"] = json!(script);
+    }
     if nested {
         fields["agent_id"] = json!(entry.event.id.session);
     }
@@ -155,7 +147,7 @@ fn describe(entry: &Entry) -> Option<(&'static str, Value)> {
         (Body::Finished { result, .. }, Some(call)) => {
             let ended = json!({ "output": result.text(), "exit_code": result.exit_code });
             if entry.step.is_some() {
-                let denial = result.denial.as_deref().map(denial);
+                let denial = result.denial.as_deref().map(Denial::to_json);
                 (
                     "tool_result",
                     about(
@@ -188,7 +180,7 @@ fn describe(entry: &Entry) -> Option<(&'static str, Value)> {
             ("host_answer", json!({ "host": host, "grant": grant, "profile": profile, "by": by }))
         }
         (Body::ConnectionRefused { host, denial: why }, _) => {
-            ("connection_refused", json!({ "host": host, "denial": denial(why) }))
+            ("connection_refused", json!({ "host": host, "denial": why.to_json() }))
         }
         (Body::Sandbox(change), _) => (
             "sandbox",

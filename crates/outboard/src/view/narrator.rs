@@ -6,7 +6,7 @@ use outboard_core::SessionId;
 use outboard_core::conversation::{Block, Call, CallResult, Part, Reply};
 use outboard_core::event::{Body, Denial, HostGrant, SandboxChange};
 use outboard_core::history::Entry;
-use outboard_core::tool::{AGENT, BASH, EXEC};
+use outboard_core::tool::{AGENT, BASH, CODE, EXEC};
 
 use super::call::{self, Fold, under_heading};
 use super::session;
@@ -15,6 +15,7 @@ use crate::term::{Line, Style, wrap};
 
 /// For one call. `show --full` has them all.
 const MAX_REFUSALS_SHOWN: usize = 10;
+const MAX_SCRIPT_CALLS_SHOWN: usize = 10;
 
 #[derive(Default)]
 pub struct Narrator {
@@ -32,6 +33,8 @@ pub struct Narrator {
     refused: Vec<Denial>,
     /// The latest call to start is a fetch, whose refusal is its result.
     fetching: bool,
+    /// How many of the present script's calls were shown, and how many were not.
+    script_calls: (usize, usize),
 }
 
 impl Narrator {
@@ -55,8 +58,7 @@ impl Narrator {
             },
             _ => self.describe(entry),
         };
-        let margin = Line::of(Style::Dim, "    ┆ ");
-        lines.into_iter().map(|line| line.after(&margin)).collect()
+        in_margin(lines)
     }
 
     /// A paragraph, with a blank line before it.
@@ -70,7 +72,32 @@ impl Narrator {
         (!text.is_empty()).then(Line::default).into_iter().chain(rows).collect()
     }
 
+    /// A script's calls are set in, and of a long run of them only those that went wrong are shown.
     fn describe(&mut self, entry: &Entry) -> Vec<Line> {
+        let (Some(_), Some(call)) = (&entry.script, &entry.call) else {
+            let ends_script = entry.call.as_ref().is_some_and(|call| call.name == CODE);
+            let hidden = if ends_script { std::mem::take(&mut self.script_calls).1 } else { 0 };
+            let more = (hidden > 0).then(|| format!("… {} more", counted(hidden, "call")));
+            let more = in_margin(more.map(|text| Line::of(Style::Dim, text)).into_iter().collect());
+            return [more, self.describe_plainly(entry)].concat();
+        };
+        let (finished, hidden) = &mut self.script_calls;
+        let is_out = self.announced.last().is_some_and(|(_, id)| *id == call.id);
+        let is_quiet = !self.full && !is_out && *finished >= MAX_SCRIPT_CALLS_SHOWN;
+        match &entry.event.body {
+            // Commands may run side by side here, so their headings wait for their results too.
+            Body::Started { .. } if call.name != AGENT => return Vec::new(),
+            Body::Finished { result, .. } if is_quiet && !result.is_error => {
+                *hidden += 1;
+                return Vec::new();
+            }
+            Body::Finished { .. } => *finished += 1,
+            _ => {}
+        }
+        in_margin(self.describe_plainly(entry))
+    }
+
+    fn describe_plainly(&mut self, entry: &Entry) -> Vec<Line> {
         let aside = |style, text: String| {
             under_heading(Fold::OTHER.unless(self.full).lines(&text, |line| Line::of(style, line)))
         };
@@ -151,7 +178,7 @@ impl Narrator {
     /// their headings wait for their results.
     fn start(&mut self, entry: &Entry, call: &Call) -> Vec<Line> {
         self.fetching = call.name == "WebFetch";
-        if ![BASH, EXEC, AGENT].contains(&call.name.as_str()) {
+        if ![BASH, EXEC, AGENT, CODE].contains(&call.name.as_str()) {
             return Vec::new();
         }
         let heading = self.heading_unless_out(entry, call);
@@ -210,6 +237,11 @@ impl Narrator {
         };
         Some(Line::of(Style::Yellow, text))
     }
+}
+
+fn in_margin(lines: Vec<Line>) -> Vec<Line> {
+    let margin = Line::of(Style::Dim, "    ┆ ");
+    lines.into_iter().map(|line| line.after(&margin)).collect()
 }
 
 fn host_answer(host: &str, grant: Option<HostGrant>) -> String {

@@ -27,8 +27,9 @@ pub use shell::{MAX_NESTING, MAX_SCRIPT_BYTES};
 const BASH: &str = "Bash";
 const EXEC: &str = "Exec";
 
-/// These touch nothing outside the session, so only a rule that names them can stop them.
-const BOOKKEEPING: [&str; 2] = ["TodoWrite", "TaskStop"];
+/// These touch nothing outside the session, so only a rule that names them can stop them. Each call
+/// that a script makes is judged by itself.
+const BOOKKEEPING: [&str; 4] = ["TodoWrite", "TaskStop", "code_execution", "Clock"];
 
 /// The absolute paths that patterns start from.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

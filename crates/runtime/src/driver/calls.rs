@@ -5,6 +5,7 @@ use outboard_core::OpenCall;
 use outboard_core::conversation::CallResult;
 use outboard_core::event::{Body, Denial, DenialCode, Outcome};
 use outboard_core::tool::Tool;
+use outboard_script::clock_reading;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, Flow, GO_ON};
@@ -29,6 +30,8 @@ impl Driver {
         if let Some(permit) = permits.pop_if(|permit| permit.call().child.is_some()) {
             return self.run_sub_agent(permit, interrupt).await;
         }
+        // Starting a script is all there is to do: the loop runs it from here.
+        permits.retain(|permit| !matches!(permit.call().tool, Tool::Script(_)));
         let mut ended = Vec::new();
         let mut others = Vec::new();
         let order: Vec<String> = permits.iter().map(|permit| permit.call().id.clone()).collect();
@@ -51,17 +54,18 @@ impl Driver {
                 }
             }
         }
-        let mut tools = others.iter().map(|permit| &permit.call().tool);
-        let may_write = tools.any(|tool| tool.needs_sandbox() && !tool.only_reads());
+        let calls = others.iter().map(Permit::call);
+        let writers = calls.filter(|call| call.tool.needs_sandbox() && !call.tool.only_reads());
+        let writers: Vec<String> = writers.map(|call| call.id.clone()).collect();
         let (performed, nothing) =
             (self.perform(others, interrupt).await?, self.journal.memory().trace());
         ended.extend(performed.into_iter().map(|(id, result)| (id, result, nothing.clone())));
         ended.sort_by_key(|(id, ..)| order.iter().position(|it| it == id));
 
-        let mut lost = None;
+        let (mut lost, mut written) = (None, Vec::new());
         for (id, result, trace) in ended {
             match result {
-                Ok(result) if may_write => self.finish_with_checkpoint(id, result).await?,
+                Ok(result) if writers.contains(&id) => written.push((id, result)),
                 Ok(result) => {
                     Ending::Call { id, result, tree: None }.record(
                         &mut self.journal,
@@ -72,8 +76,11 @@ impl Driver {
                 Err(cause) => lost = Some(cause),
             }
         }
-        if let Some(lost) = lost {
-            self.seat.bury(&mut self.journal, lost).await?;
+        match lost {
+            // What the others wrote goes with the sandbox, so they stay open too.
+            Some(lost) => self.seat.bury(&mut self.journal, lost).await?,
+            None if written.is_empty() => {}
+            None => self.finish_with_checkpoint(written).await?,
         }
         Ok(GO_ON)
     }
@@ -100,18 +107,22 @@ impl Driver {
             }
         }
         let (sandbox, functions) = (self.seat.sandbox(), self.functions.clone());
+        let now = self.journal.clock().now();
+        let zone = self.scripts.as_ref().and_then(|scripts| scripts.zone.clone());
         let running = permits.into_iter().map(|permit| async {
             let call = permit.call();
             let (id, runs_commands) = (call.id.clone(), call.tool.runs_commands());
+            let is_data = matches!(call.tool, Tool::Function(_) | Tool::Clock);
             let result = match &call.tool {
                 Tool::TodoWrite(todos) => Ok(CallResult::ok(todos.checklist())),
+                Tool::Clock => Ok(CallResult::ok(clock_reading(now, zone.as_deref()))),
                 Tool::Function(_) => Ok(match &functions {
                     Some(functions) => functions.call(permit, interrupt).await,
                     None => CallResult::error("Not run: nothing answers functions here."),
                 }),
                 _ => sandbox.perform(permit, interrupt).await,
             };
-            (id, runs_commands, result)
+            (id, (runs_commands, is_data), result)
         });
         let earlier = self.seat.connections().cross_border().into_iter();
         let mut earlier =
@@ -120,29 +131,42 @@ impl Driver {
         self.record_server_events();
         let refused = self.seat.connections().cross_border();
         let with_refusals =
-            |(id, runs_commands, result): (String, bool, Result<CallResult, Lost>)| {
+            |(id, (runs_commands, is_data), result): (String, _, Result<CallResult, Lost>)| {
                 let refused = if runs_commands { refused.as_slice() } else { &[] };
                 let remarks = refused.iter().map(Denial::to_string).chain(&mut earlier);
-                let remarks = remarks.chain(on_memory.drain(..));
-                (id, result.map(|result| result.with_remarks(remarks)))
+                let remarks: Vec<String> = remarks.chain(on_memory.drain(..)).collect();
+                let remarked = |mut result: CallResult| {
+                    // A script must get the value without them.
+                    if is_data && !remarks.is_empty() {
+                        result.value = Some(Box::new(result.value()));
+                    }
+                    result.with_remarks(remarks)
+                };
+                (id, result.map(remarked))
             };
         Ok(ended.into_iter().map(with_refusals).collect())
     }
 
-    async fn finish_with_checkpoint(&mut self, call: String, result: CallResult) -> Result<()> {
-        let (result, tree) = match self.seat.checkpoint(&mut self.journal, false).await {
-            Ok((tree, warnings)) => (result.with_remarks(warnings), tree),
+    /// Calls that wrote side by side share one checkpoint, so all of them finish or none does.
+    async fn finish_with_checkpoint(&mut self, mut ended: Vec<(String, CallResult)>) -> Result<()> {
+        let (remarks, tree) = match self.seat.checkpoint(&mut self.journal, false).await {
+            Ok((tree, warnings)) => (warnings, tree),
             Err(Fault::Lost(lost)) => return self.seat.bury(&mut self.journal, lost).await,
             Err(Fault::Failed(error)) => return Err(error),
             Err(Fault::Refused(cause)) => {
                 let remark = format!("This call's file changes were undone, because {cause}");
                 self.seat.bury(&mut self.journal, Lost(cause)).await?;
-                (CallResult { is_error: true, cwd: None, ..result }.with_remarks([remark]), None)
+                for (_, result) in &mut ended {
+                    (result.is_error, result.cwd) = (true, None);
+                }
+                (vec![remark], None)
             }
         };
-        let result =
-            result.with_remarks(crate::skills::check_repository(&self.journal, &call, tree).await?);
-        let ending = Ending::Call { id: call, result, tree };
+        for (call, result) in &mut ended {
+            let own = crate::skills::check_repository(&self.journal, call, tree).await?;
+            *result = std::mem::take(result).with_remarks(remarks.iter().cloned().chain(own));
+        }
+        let ending = Ending::Together { ended, tree };
         match self.seat.collect_memory(&mut self.journal, Occasion::Checkpoint, ending).await? {
             Ok(_) => Ok(()),
             Err(lost) => self.seat.bury(&mut self.journal, lost).await,
@@ -152,6 +176,10 @@ impl Driver {
     /// Gives every call that an interrupt has overtaken its one result. A call that was cut short
     /// earlier stays open: whether it may run again is the gate's to say, on resume.
     pub(super) fn drop_open_calls(&mut self) -> Flow {
+        // A script that is the session's whole work stays open, to be resumed.
+        if self.journal.state().script().is_some_and(|script| script.is_for_model) {
+            self.drop_script();
+        }
         let state = self.journal.state();
         if state.open_calls().all(|open| open.attempts == 0) {
             let calls: Vec<String> = state.open_calls().map(|open| open.call.id.clone()).collect();

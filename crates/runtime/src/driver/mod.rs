@@ -3,8 +3,10 @@
 mod ask;
 mod calls;
 mod compact;
+mod script;
 mod sub_agent;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use outboard_core::{Hash, Next, SessionId, next};
 use tokio_util::sync::CancellationToken;
 
 use crate::ports::{Functions, Model};
+use crate::scripts::{Live, Scripts};
 use crate::{Error, Journal, Result, Seat};
 
 const TASK_POLL: Duration = Duration::from_millis(20);
@@ -23,6 +26,9 @@ pub struct Driver {
     /// `exec` and replays have none.
     model: Option<Arc<dyn Model>>,
     functions: Option<Arc<dyn Functions>>,
+    scripts: Option<Scripts>,
+    /// By session: a script can call a sub-agent that runs one of its own.
+    live_scripts: BTreeMap<SessionId, Live>,
     /// The session, its clock and its count of indexes when these were last compared with memory.
     told_of_memory: Option<(SessionId, u64, usize)>,
 }
@@ -34,7 +40,16 @@ const GO_ON: Flow = Flow::Continue(());
 impl Driver {
     pub fn new(mut journal: Journal, mut seat: Seat, model: Option<Arc<dyn Model>>) -> Driver {
         seat.take_over(&mut journal);
-        Driver { journal, seat, model, functions: None, told_of_memory: None }
+        let (scripts, live_scripts) = Default::default();
+        Driver {
+            journal,
+            seat,
+            model,
+            functions: None,
+            scripts,
+            live_scripts,
+            told_of_memory: None,
+        }
     }
 
     pub fn with_functions(self, functions: Arc<dyn Functions>) -> Driver {
@@ -47,6 +62,7 @@ impl Driver {
             Ok(outcome) => outcome,
             Err(error) => self.fail(error).await?,
         };
+        self.park_script(&outcome).await;
         self.record_stop(&outcome);
         self.journal.flush().await?;
         Ok(outcome)
@@ -118,6 +134,7 @@ impl Driver {
                 Next::Stop(outcome) => Flow::Break(outcome),
                 _ if interrupt.is_cancelled() => self.drop_open_calls(),
                 Next::Run(calls) => self.run_calls(calls, interrupt).await?,
+                Next::Script => self.advance_script(interrupt).await?,
                 Next::Ask => self.ask(interrupt).await?,
                 Next::Compact => self.compact(interrupt).await?,
                 Next::Check(call) => self.note(Body::Requested { call, setting: None }),

@@ -26,6 +26,7 @@ use tokio::sync::OnceCell;
 use crate::error::blocking;
 use crate::native::Site;
 use crate::ports::{Clock, Store, SystemClock};
+use crate::scripts::{Pool, Scripts, Snapshots};
 use crate::service::*;
 use crate::{Journal, Result};
 
@@ -33,11 +34,14 @@ pub struct Local {
     home: Home,
     store: OnceCell<Arc<dyn Store>>,
     clock: Arc<dyn Clock>,
+    workers: Pool,
 }
 
 impl Local {
     pub fn new(home: Home) -> Local {
-        Local { home, store: OnceCell::new(), clock: Arc::new(SystemClock) }
+        // By this name, workers still start after an upgrade has replaced the file.
+        let workers = Pool::new("/proc/self/exe");
+        Local { home, store: OnceCell::new(), clock: Arc::new(SystemClock), workers }
     }
 
     async fn store(&self) -> Result<&Arc<dyn Store>> {
@@ -86,6 +90,15 @@ impl Local {
             self.path("copies"),
             CopyOptions { hide, ignored_limit, exclude: self.private_dirs() },
         )
+    }
+
+    fn snapshots(&self) -> Snapshots {
+        Snapshots(self.path("snapshots"))
+    }
+
+    fn scripts(&self, config: &Config) -> Scripts {
+        let (pool, zone) = (self.workers.clone(), config.sandbox.timezone.clone());
+        Scripts { pool, snapshots: Some(self.snapshots()), zone }
     }
 
     fn cache_store(&self) -> Caches {

@@ -72,7 +72,7 @@ pub async fn create(
     workspace.adopt(copy);
     journal.record(Body::Terms(Box::new(terms)));
     let mut tools = tool::specs(origin.kind);
-    tools.retain(|spec| !journal.state().rules().hides(&spec.name));
+    tools.retain(|spec| journal.state().offers(&spec.name));
     let (name, window) = match &model {
         Some(model) => (model.name().to_owned(), model.window().await),
         None => (String::new(), CLIENT_WINDOW),
@@ -130,7 +130,10 @@ fn seat(
     let sandbox = Arc::new(sandbox);
     let person = saving_hosts(local, Path::new(&journal.state().origin().root), &options);
     let seat = Seat::new(sandbox.clone(), config.sandbox.idle, person);
-    LocalSession { driver: Driver::new(journal, seat, model), sandbox }
+    LocalSession {
+        driver: Driver::new(journal, seat, model).with_scripts(local.scripts(config)),
+        sandbox,
+    }
 }
 
 pub fn must_be_resumable(id: SessionId, origin: &Origin) -> Result<()> {
@@ -197,6 +200,8 @@ pub fn terms(config: &Config, model: Option<&str>, check: Option<String>) -> Res
             .iter()
             .map(|(name, rights)| (name.clone(), writable(rights)))
             .collect(),
+        code_mode: config.code_mode.unwrap_or_default(),
+        script: limits.script,
         mounts: Default::default(),
     })
 }
@@ -294,6 +299,10 @@ impl Session for LocalSession {
         input: serde_json::Value,
         interrupt: &CancellationToken,
     ) -> Result<Outcome> {
+        // A caller who goes on to something else has given the script up.
+        if self.driver.journal.state().outcome() == Some(&Outcome::Interrupted) {
+            self.driver.drop_script();
+        }
         let (state, id) = (self.driver.journal.state(), self.id().short());
         if state.origin().kind != SessionKind::Tools {
             return Err(Error::Usage(format!("session {id} has an agent, which makes its calls")));

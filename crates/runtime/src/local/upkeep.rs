@@ -19,12 +19,22 @@ pub async fn remove(local: &Local, id: SessionId, reason: &str) -> Result<()> {
     }
     let applier = changes::applier(local, id, None).await?;
     local.store().await?.remove(id, local.cause(reason)).await?;
+    sweep_snapshots(local).await;
     let (copies, journals) = (local.copies(&Config::default()), changes::journals(local, id));
     blocking(move || {
         copies.forget(id)?;
         changes::forget(&applier, &journals)
     })
     .await
+}
+
+/// Those of sessions that are gone, sub-agents among them.
+async fn sweep_snapshots(local: &Local) {
+    for session in local.snapshots().sessions() {
+        if local.session(session).await.is_err_and(|error| error.is_usage()) {
+            local.snapshots().forget(session);
+        }
+    }
 }
 
 pub fn reach(blobs: &dyn BlobRead, root: &Hash, seen: &mut HashSet<Hash>) -> Result<(), String> {
@@ -34,6 +44,7 @@ pub fn reach(blobs: &dyn BlobRead, root: &Hash, seen: &mut HashSet<Hash>) -> Res
 pub async fn gc(local: &Local) -> Result<Reclaimed> {
     let expired = expire(local).await?;
     let collected = local.store().await?.collect(reach).await?;
+    sweep_snapshots(local).await;
     let live = local.sessions(&Filter::default()).await?.iter().map(|row| row.id).collect();
     let copies = local.copies(&Config::default());
     let copy_bytes = blocking(move || copies.gc(&live)).await?;

@@ -22,6 +22,11 @@ pub enum Ending {
         result: CallResult,
         tree: Option<Hash>,
     },
+    /// Calls that share a checkpoint. It goes with the last of them, and so do the remarks.
+    Together {
+        ended: Vec<(String, CallResult)>,
+        tree: Option<Hash>,
+    },
     /// They were made in the background, and the model hears of them with its next message.
     Aside,
 }
@@ -39,7 +44,16 @@ impl Ending {
         if trace != journal.memory().trace() {
             journal.record_trace(trace);
         }
-        if let Ending::Call { id, result, tree } = self {
+        let (mut ended, tree) = match self {
+            Ending::Call { id, result, tree } => (vec![(id, result)], tree),
+            Ending::Together { ended, tree } => (ended, tree),
+            Ending::Aside => return,
+        };
+        let last = ended.pop();
+        for (call, result) in ended {
+            journal.record(Body::Finished { call, result, spent: None });
+        }
+        if let Some((id, result)) = last {
             let result = result.with_remarks(remarks);
             journal.record_with(Body::Finished { call: id, result, spent: None }, tree);
         }

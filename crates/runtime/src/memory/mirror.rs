@@ -155,7 +155,7 @@ impl Mirror {
         }
         let mut attempts = Attempts::default();
         let outcomes = loop {
-            let mut writing = attempts.next(journal, matches!(ending, Ending::Call { .. })).await?;
+            let mut writing = attempts.next(journal, !matches!(ending, Ending::Aside)).await?;
             (writing.trace, writing.remarks) = (trace.clone(), remarks.clone());
             let mut outcomes = Vec::new();
             for Change { mount, key, file } in &changes {

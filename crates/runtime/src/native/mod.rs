@@ -136,7 +136,12 @@ impl Native {
                     interrupt.run_until_cancelled(self.network.fetch(input, rights)).await;
                 fetched.map_or_else(stopped, Ok)
             }
-            Tool::TodoWrite(_) | Tool::Skill(_) | Tool::Agent(_) | Tool::Function(_) => {
+            Tool::TodoWrite(_)
+            | Tool::Skill(_)
+            | Tool::Agent(_)
+            | Tool::Function(_)
+            | Tool::Script(_)
+            | Tool::Clock => {
                 unreachable!("the driver runs these itself")
             }
         }

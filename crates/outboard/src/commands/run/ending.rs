@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use outboard_core::SessionId;
-use outboard_core::event::{Outcome, Summary};
+use outboard_core::event::{Outcome, SessionKind, Summary};
 use outboard_runtime::service::{Applied, FileChange, Span};
 use serde_json::{Value, json};
 
@@ -237,7 +237,10 @@ impl Job<'_> {
             }
             _ => {}
         }
+        let is_over = ending.summary.kind == SessionKind::Tools
+            && ending.summary.outcome == Some(Outcome::Done);
         match &outcome {
+            _ if is_over => steps.push((format!("outboard show {id}"), "list its calls")),
             Outcome::Done => steps.push((format!("{resume} \"MESSAGE\""), "ask for more")),
             Outcome::BudgetSpent { .. } => steps.push((resume, "go on, once the limit is raised")),
             Outcome::Failed { .. } | Outcome::Interrupted => {

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use outboard_core::event::Outcome;
+use outboard_core::event::{Outcome, SessionKind};
+use outboard_core::tool;
 use outboard_runtime::service::{Answer, Approval, Options, Person, Session, SessionRow, Update};
 use tokio_util::sync::CancellationToken;
 
-use super::Wishes;
 use super::ending::Ending;
 use super::watcher::Watcher;
+use super::{Wishes, script};
 use crate::app::App;
 use crate::exit::Failure;
 use crate::signals::Signals;
@@ -31,6 +32,14 @@ pub enum Plan {
     /// Say this, if anything, and work until the loop stops.
     Turn(Option<String>),
     Conversation,
+    /// Run this code, in a session with no model.
+    Script(String),
+}
+
+/// What sets the loop going.
+enum Opening<'a> {
+    Message(Option<&'a str>),
+    Script(&'a str),
 }
 
 impl<'a> Job<'a> {
@@ -83,20 +92,26 @@ impl<'a> Job<'a> {
 
     /// Closes the session, whatever happens in it.
     pub async fn work(&self, mut session: Box<dyn Session>, plan: Plan) -> Ending {
-        let began = matches!(plan, Plan::Turn(_)).then(Instant::now);
+        let began = (!matches!(plan, Plan::Conversation)).then(Instant::now);
         lock(&self.watcher).begin(session.id(), &session.summary());
         let worked = match (plan, &self.keyboard) {
-            (Plan::Turn(message), _) => {
-                self.turn(&mut *session, message.as_deref(), false).await.map(Some)
+            (Plan::Turn(message), _) => self
+                .turn(&mut *session, Opening::Message(message.as_deref()), false)
+                .await
+                .map(Some),
+            (Plan::Script(code), _) => {
+                self.turn(&mut *session, Opening::Script(&code), false).await.map(Some)
             }
             (Plan::Conversation, Some(keyboard)) => self.converse(&mut *session, keyboard).await,
             (Plan::Conversation, None) => Ok(None),
         };
-        let mut ending = Ending::new(session.id(), session.summary(), session.last_answer());
+        let (answer, failure) = answer(&*session);
+        let mut ending = Ending::new(session.id(), session.summary(), answer);
         ending.took = began.map(|began| began.elapsed());
         if let Some(Some(outcome)) = ending.note(worked) {
             ending.summary.outcome = Some(outcome);
         }
+        ending.note(failure.map_or(Ok(()), Err));
         if !self.app.json {
             screen::activity(Some("saving the workspace"));
         }
@@ -118,13 +133,21 @@ impl<'a> Job<'a> {
     async fn turn(
         &self,
         session: &mut dyn Session,
-        mut message: Option<&str>,
+        mut opening: Opening<'_>,
         conversing: bool,
     ) -> Result<Outcome> {
         loop {
-            let outcome = session.turn(message.take(), &self.signals.token()).await?;
-            let answer = (outcome == Outcome::Done).then(|| session.last_answer());
-            lock(&self.watcher).pause(answer.as_deref(), true)?;
+            let interrupt = self.signals.token();
+            let outcome = match std::mem::replace(&mut opening, Opening::Message(None)) {
+                Opening::Message(message) => session.turn(message, &interrupt).await?,
+                Opening::Script(code) => {
+                    let input = serde_json::json!({ "code": code });
+                    session.call(tool::CODE, input, &interrupt).await?
+                }
+            };
+            let answer = (outcome == Outcome::Done).then(|| answer(session).0);
+            let was_streamed = session.summary().kind != SessionKind::Tools;
+            lock(&self.watcher).pause(answer.as_deref(), was_streamed)?;
             let (Outcome::Waiting { approval }, Some(keyboard)) = (&outcome, &self.keyboard) else {
                 return Ok(outcome);
             };
@@ -160,7 +183,7 @@ impl<'a> Job<'a> {
                 Some(Typed::End) => break,
                 _ => continue,
             };
-            let outcome = match self.turn(session, Some(&message), true).await {
+            let outcome = match self.turn(session, Opening::Message(Some(&message)), true).await {
                 // Such as a mistyped skill. Nothing was logged.
                 Err(refusal) if refusal.status == crate::exit::Status::USAGE => {
                     refusal.print();
@@ -189,6 +212,14 @@ impl<'a> Job<'a> {
         };
         let (answer, ()) = tokio::try_join!(person, session.wait(&over))?;
         Ok(answer)
+    }
+}
+
+/// The model's last words, or with no model, what the last call gave and how it failed.
+fn answer(session: &dyn Session) -> (String, Option<Failure>) {
+    match session.summary().kind {
+        SessionKind::Tools => session.last_result().as_ref().map(script::split).unwrap_or_default(),
+        _ => (session.last_answer(), None),
     }
 }
 

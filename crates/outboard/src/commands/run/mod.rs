@@ -2,13 +2,14 @@
 
 mod ending;
 mod job;
+pub mod script;
 pub mod task;
 mod watcher;
 
 use std::path::PathBuf;
 
 pub use job::{Job, Plan};
-use outboard_core::event::{Body, Outcome};
+use outboard_core::event::{Body, Outcome, SessionKind};
 
 use crate::Result;
 use crate::app::App;
@@ -84,13 +85,18 @@ impl Resume {
         let job = Job::new(app, self.wishes)?;
 
         // Saying how it ended takes neither a model nor a sandbox.
-        if nothing_to_do && !job.can_converse() {
+        let has_model = row.summary.kind != SessionKind::Tools;
+        if nothing_to_do && !(has_model && job.can_converse()) {
             let entries = app.service.transcript(row.id, false).await?;
             let answer = entries.iter().rev().find_map(|entry| match &entry.event.body {
-                Body::Turn(reply) => Some(reply.text()),
+                Body::Turn(reply) => Some((reply.text(), None)),
+                Body::Finished { result, .. } if !has_model => Some(script::split(result)),
                 _ => None,
             });
-            return Ok(job.finish(job.recall(row, answer.unwrap_or_default())).await);
+            let (answer, failure) = answer.unwrap_or_default();
+            let mut ending = job.recall(row, answer);
+            ending.note(failure.map_or(Ok(()), Err));
+            return Ok(job.finish(ending).await);
         }
         let session = job.unless_stopped(app.service.open(row.id, job.options())).await?;
         let plan = if nothing_to_do { Plan::Conversation } else { Plan::Turn(message) };

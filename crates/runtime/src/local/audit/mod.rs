@@ -38,6 +38,8 @@ impl Audit for Local {
     async fn redact(&self, session: SessionId, secret: &Secret, reason: &str) -> Result<Redaction> {
         let store = self.store().await?;
         let done = log::redact(&**store, session, secret, self.cause(reason)).await?;
+        // A snapshot holds what its script was told, and every script can do without one.
+        self.snapshots().sessions().into_iter().for_each(|it| self.snapshots().forget(it));
         let (blobs, secret, trees) = (store.blobs(), secret.clone(), done.trees);
         let files = blocking(move || files::holding(&*blobs, trees, &secret)).await;
         let files = files.map_err(|error| {

@@ -90,6 +90,7 @@ fn made_by(body: &Body) -> Option<HashMap<String, Call>> {
     let keyed = |call: &Call| (call.id.clone(), call.clone());
     match body {
         Body::Turn(reply) => Some(reply.calls().map(keyed).collect()),
+        Body::Awaited { calls, .. } => Some(calls.iter().map(keyed).collect()),
         Body::Requested { call, .. } => Some([keyed(call)].into()),
         _ => None,
     }

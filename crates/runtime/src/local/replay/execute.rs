@@ -218,6 +218,9 @@ fn acts(recording: &Recording, history: &[Event], agent_step: Option<u64>) -> Ve
                     None => acts.push(Act::Missing { step }),
                 }
             }
+            // So do a script's. The script itself is replayed against their recorded results.
+            (Body::Finished { .. }, Some(call))
+                if [tool::CODE, tool::CLOCK].contains(&&*call.name) => {}
             (Body::Finished { result, .. }, Some(call)) => {
                 match result.denial.as_ref().map(|denial| denial.code) {
                     None => acts.push(Act::Call {

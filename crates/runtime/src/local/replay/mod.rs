@@ -3,6 +3,7 @@
 mod compare;
 mod execute;
 mod memory;
+mod scripts;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -52,20 +53,40 @@ pub async fn replay(
         }
     };
     let steps = State::fold(&recording.history).steps();
+    let in_scripts = in_scripts(local, &recording).await;
     let (Replay::Execute { dir, interrupt }, Some(stage)) = (mode, stage) else {
-        return Ok(Replayed { steps, difference: decisions(&recording), session: None });
+        let difference = earlier(decisions(&recording), in_scripts);
+        return Ok(Replayed { steps, difference, session: None });
     };
     let (session, difference) =
         execute::run(local, &recording, stage, dir, &interrupt, options).await?;
-    Ok(Replayed { steps, difference, session: Some(session) })
+    Ok(Replayed { steps, difference: earlier(difference, in_scripts), session: Some(session) })
+}
+
+fn earlier(one: Option<Difference>, other: Option<Difference>) -> Option<Difference> {
+    one.into_iter().chain(other).min_by_key(|difference| difference.step)
+}
+
+async fn in_scripts(local: &Local, recording: &Recording) -> Option<Difference> {
+    let mut found = scripts::first_difference(&local.workers, &recording.history).await;
+    for (id, history) in &recording.sub_agents {
+        if found.is_none() {
+            let difference = scripts::first_difference(&local.workers, history).await;
+            found = difference.map(|difference| in_sub_agent(*id, difference));
+        }
+    }
+    found
+}
+
+fn in_sub_agent(id: SessionId, difference: Difference) -> Difference {
+    let recorded = format!("in sub-agent {}, {}", id.short(), difference.recorded);
+    Difference { recorded, ..difference }
 }
 
 fn decisions(recording: &Recording) -> Option<Difference> {
     first_difference(&recording.history).or_else(|| {
         recording.sub_agents.iter().find_map(|(id, history)| {
-            let difference = first_difference(history)?;
-            let recorded = format!("in sub-agent {}, {}", id.short(), difference.recorded);
-            Some(Difference { recorded, ..difference })
+            first_difference(history).map(|difference| in_sub_agent(*id, difference))
         })
     })
 }
