@@ -7,12 +7,13 @@ mod measure;
 mod memory;
 mod repository;
 mod sandbox;
+mod scripts;
 mod steps;
 #[path = "../../tests/it/support.rs"]
 pub mod support;
 mod workspace;
 
-const BENCHMARKS: [(&str, fn()); 13] = [
+const BENCHMARKS: [(&str, fn()); 16] = [
     ("exec", sandbox::exec),
     ("idle", sandbox::idle),
     ("freeze", sandbox::freeze),
@@ -23,6 +24,9 @@ const BENCHMARKS: [(&str, fn()); 13] = [
     ("step-unwatched", steps::without_watches),
     ("resume", steps::resume_and_fork),
     ("rules", gate::rules),
+    ("script-start", scripts::start),
+    ("script-call", scripts::call),
+    ("script-gather", scripts::gather),
     ("download", gate::download),
     ("requests", gate::requests),
     ("memory", memory::many_files),

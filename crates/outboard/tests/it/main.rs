@@ -24,5 +24,6 @@ mod projects;
 mod providers;
 mod replay_command;
 mod run_command;
+mod scripts;
 mod skills;
 mod terminal;

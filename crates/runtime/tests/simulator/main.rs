@@ -42,6 +42,7 @@ fn the_invariants_hold_under_random_faults() {
     let hard_cases = [
         "fenced owner",
         "unknown outcome",
+        "unknown outcome in a script",
         "compaction",
         "withheld result",
         "sub-agent approval",

@@ -10,6 +10,18 @@ use crate::world::World;
 
 pub const WINDOW: u64 = 4_000;
 
+/// Which calls it makes depends on earlier results, so a wrong one on a second run shows.
+const SCRIPT: &str = "
+import asyncio
+async def attempt(command):
+    try:
+        return len(await Bash(command=command))
+    except PermissionError:
+        return 0
+sizes = await asyncio.gather(attempt('append'), attempt('send'), attempt('ask'))
+await Read(file_path=str(sizes))
+await attempt('append')";
+
 pub struct Strict {
     pub world: World,
     pub turns: u64,
@@ -17,13 +29,14 @@ pub struct Strict {
 
 impl Strict {
     fn call(&self, is_sub_agent: bool) -> Call {
-        let (name, input) = match self.world.roll(if is_sub_agent { 10 } else { 11 }) {
+        let (name, input) = match self.world.roll(if is_sub_agent { 11 } else { 12 }) {
             0..=2 => ("Bash", json!({ "command": "append" })),
             3 | 4 => ("Bash", json!({ "command": "send" })),
             5 => ("Bash", json!({ "command": "ask" })),
             6 | 7 => ("Read", json!({ "file_path": "lines" })),
             8 => ("Bash", json!({ "command": "poison" })),
             9 => ("Nonsense", json!({})),
+            10 => ("code_execution", json!({ "code": SCRIPT })),
             _ => ("Agent", json!({ "description": "help", "prompt": "help" })),
         };
         Call { id: format!("c{}", self.world.roll(u64::MAX)), name: name.into(), input }

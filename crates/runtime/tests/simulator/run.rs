@@ -9,6 +9,7 @@ use outboard_core::history::entries;
 use outboard_core::memory::{Access, Mount, mounts};
 use outboard_core::{SessionId, State, replay};
 use outboard_runtime::driver::Driver;
+use outboard_runtime::scripts::{Pool, Scripts};
 use outboard_runtime::service::Update;
 use outboard_runtime::{Journal, Result, Seat};
 use outboard_store::{Filter, InMemoryStore, Store};
@@ -81,7 +82,8 @@ async fn resume(world: World, store: Arc<Crashing>, turns: u64) -> Result<Outcom
     }
     let seat = Seat::new(Arc::new(Mortal::new(world.clone())), Duration::from_secs(2), None);
     let mut driver =
-        Driver::new(journal, seat, Some(Arc::new(Strict { world: world.clone(), turns })));
+        Driver::new(journal, seat, Some(Arc::new(Strict { world: world.clone(), turns })))
+            .with_scripts(Scripts { pool: Pool::unconfined(), snapshots: None, zone: None });
 
     let interrupt = CancellationToken::new();
     if world.strikes("interrupt", 8) {
@@ -112,7 +114,7 @@ fn begin(journal: &mut Journal) {
     let stage = journal.store().stage();
     journal.record_with(Body::Created(Origin::default()), Some(stage.put(b"").unwrap()));
     journal.attach(stage);
-    let mut terms = Terms::default();
+    let mut terms = Terms { code_mode: true, ..Terms::default() };
     terms.permissions.ask.push("Bash(ask)".parse().unwrap());
     let (path, store) = (mounts::TEAM.into(), STORE.into());
     terms.mounts.0.push(Mount { path, aliases: Vec::new(), store, access: Access::ReadWrite });
@@ -152,6 +154,12 @@ async fn check(world: &World, store: &InMemoryStore) -> Vec<String> {
             (Body::Finished { result, .. }, Some(call)) => {
                 match result.denial.as_ref().map(|denial| denial.code) {
                     None if call.name == "Bash" => finished.push(call.id),
+                    None if call.name == "code_execution" && result.exit_code.is_none() => {
+                        broken.push(format!("a script could not go on: {}", result.text()));
+                    }
+                    Some(DenialCode::OutcomeUnknown) if entry.script.is_some() => {
+                        world.saw("unknown outcome in a script")
+                    }
                     Some(DenialCode::OutcomeUnknown) => world.saw("unknown outcome"),
                     _ => {}
                 }
