@@ -66,9 +66,10 @@ fn compile(json: &Value) -> Compiled {
     let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
     // The default loader would read any file that a reference names.
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-    let root = compiler
-        .add_resource(LOCATION, json.clone())
-        .and_then(|()| compiler.compile(LOCATION, &mut schemas));
+    let root = match compiler.add_resource(LOCATION, json.clone()) {
+        Ok(()) => compiler.compile(LOCATION, &mut schemas),
+        Err(error) => Err(error),
+    };
     match root {
         Ok(root) => Ok((schemas, root)),
         Err(error) => {

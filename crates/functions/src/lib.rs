@@ -1,0 +1,1 @@
+//! Sources of functions: MCP servers and HTTP endpoints.
