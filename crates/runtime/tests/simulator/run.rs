@@ -134,6 +134,8 @@ async fn check(world: &World, store: &InMemoryStore) -> Vec<String> {
         logs.insert(row.id, store.events(row.id).await.unwrap());
     }
 
+    let notes = store.memory().file(STORE, NOTES, None).await.unwrap();
+
     let facts = world.facts();
     for event in &facts.acknowledged {
         if logs.get(&event.id.session).and_then(|log| log.get(event.id.seq as usize)) != Some(event)
@@ -178,7 +180,6 @@ async fn check(world: &World, store: &InMemoryStore) -> Vec<String> {
     if finished != written {
         broken.push(format!("the files hold {written:?}, but the finished calls are {finished:?}"));
     }
-    let notes = store.memory().file(STORE, NOTES, None).await.unwrap();
     let notes = String::from_utf8(notes.map_or(Vec::new(), |it| it.content().to_vec())).unwrap();
     let mut noted: Vec<&str> = notes.lines().filter(|line| !line.starts_with("other")).collect();
     noted.sort_unstable();
