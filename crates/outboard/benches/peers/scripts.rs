@@ -64,7 +64,7 @@ fn one_by_one(world: &World) -> Duration {
 /// What the store takes for a call's events. They share one commit: a result goes with the start of
 /// the next call.
 async fn commits(world: &World, session: u64) -> Duration {
-    let store = SqliteStore::open(&world.path("floor"), Actor::local()).await.expect("it opens");
+    let store = SqliteStore::open(&world.path("floor"), Actor::local()).expect("it opens");
     let (store, clock, observer) = (
         Arc::new(store),
         Arc::new(SystemClock),
