@@ -6,6 +6,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 use outboard_core::Hash;
 use outboard_core::blob::BlobError;
+use rustix::io::Errno;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -14,7 +15,7 @@ pub enum Error {
     #[error(transparent)]
     Blob(#[from] BlobError),
     /// `action` completes "cannot …".
-    #[error("cannot {action}: {cause}")]
+    #[error("cannot {action}: {cause}{}", remedy(cause))]
     Io { action: String, cause: io::Error },
     #[error("blob {hash} is not a valid {expected}: the session or its export is damaged")]
     Malformed { hash: Hash, expected: &'static str },
@@ -90,6 +91,17 @@ impl Error {
             action: format!("{verb} {:?}", path.as_ref()),
             cause: cause.into(),
         }
+    }
+}
+
+/// The system's words name the cause, but never the fix.
+fn remedy(cause: &io::Error) -> &'static str {
+    match Errno::from_io_error(cause) {
+        Some(Errno::ACCESS | Errno::PERM) => "; check the owner and mode of it and its directory",
+        Some(Errno::ROFS) => "; it is on a file system that is mounted read-only",
+        Some(Errno::NOSPC | Errno::DQUOT) => "; free some space and try again",
+        Some(Errno::MFILE) => "; raise `ulimit -n`",
+        _ => "",
     }
 }
 

@@ -15,7 +15,7 @@ impl Loss {
     pub fn notice(&self) -> String {
         let what_happened = match self {
             Loss::Released => {
-                return "The sandbox was shut down while idle, and your next call starts a new one. \
+                return "The sandbox was shut down in good order, and your next call starts a new one. \
                         All files in /workspace and /mnt/session are as you left them. Running \
                         processes, background tasks, /tmp and the home directory are gone."
                     .to_owned();

@@ -87,6 +87,22 @@ fn a_project_that_has_moved_is_applied_where_it_is_now() {
     );
     world.shell(&moved).ok().says("name it with -C DIR");
     assert_eq!(world.read(world.path("moved/a.txt")), "new\n");
+
+    std::fs::create_dir(world.project()).unwrap();
+    world.run(&["-C", "../moved", "resume", &id]).ok().says("-C only says where --apply merges");
+    world.run(&["-C", ".", "resume", &id]).ok().lacks("-C only");
+}
+
+#[test]
+fn a_directory_that_cannot_be_written_stops_the_whole_apply() {
+    let world = World::ordinary().file("a.txt", "old\n").file("shut/b.txt", "old\n");
+    let id = world.play(&[bash("echo new | tee a.txt > shut/b.txt")]).ok().id();
+    world.shell("chmod 555 shut").ok();
+    world.run(&["apply", &id]).exits(1).says("shut/b.txt").says("check the owner and mode");
+    assert_eq!(world.read("a.txt"), "old\n");
+    world.shell("chmod 755 shut").ok();
+    world.run(&["apply", &id]).ok();
+    assert_eq!(world.read("shut/b.txt"), "new\n");
 }
 
 #[test]

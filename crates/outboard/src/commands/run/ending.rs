@@ -1,5 +1,6 @@
 //! After the work: apply, write the outputs, and say how it went and what to type next.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -80,7 +81,10 @@ impl Ending {
             Some(Outcome::Failed { error }) => Some(error.as_str()),
             _ => None,
         };
-        own.into_iter().chain(self.failures.iter().map(|failure| failure.message.as_str()))
+        // One cause, such as a damaged blob, can fail the loop and all that follows it.
+        let mut seen = HashSet::new();
+        let others = self.failures.iter().map(|failure| failure.message.as_str());
+        own.into_iter().chain(others).filter(move |message| seen.insert(*message))
     }
 }
 

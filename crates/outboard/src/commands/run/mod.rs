@@ -14,6 +14,7 @@ use outboard_core::event::{Body, Outcome, SessionKind};
 use crate::Result;
 use crate::app::App;
 use crate::exit::Failure;
+use crate::term;
 
 #[derive(clap::Args)]
 pub struct Start {
@@ -82,6 +83,12 @@ impl Resume {
         let row = app.service.session(app.resolve(&self.id).await?).await?;
         let is_done = row.summary.outcome == Some(Outcome::Done) && row.owner.is_none();
         let nothing_to_do = is_done && message.is_none() && self.wishes.check.is_none();
+        if app.given_dir.as_ref().is_some_and(|dir| !dir.starts_with(&row.summary.root)) {
+            term::warn(&format!(
+                "this session keeps the files and the config of {}; -C only says where --apply merges",
+                row.summary.root
+            ));
+        }
         let job = Job::new(app, self.wishes)?;
 
         // Saying how it ended takes neither a model nor a sandbox.
