@@ -53,9 +53,6 @@ pub fn init(project_root: &Path) -> Result<Initial, Error> {
             found.carry(name, &settings)?;
         }
     }
-    if project_root.join(".mcp.json").is_file() {
-        found.not_carried.push(".mcp.json: this release has no MCP servers".to_owned());
-    }
     Ok(Initial { text: found.render(), not_carried: found.not_carried })
 }
 
@@ -90,7 +87,7 @@ impl Findings {
     fn carry_rule(&mut self, file: &str, list: &'static str, text: &str) {
         let rule = match settings::rule(text) {
             Ok(rule) if settings::TOOLS.contains(&rule.tool()) || rule.is_about_paths() => rule,
-            Ok(rule) if rule.tool().contains('*') && !rule.tool().starts_with("mcp__") => rule,
+            Ok(rule) if rule.tool().contains('*') || rule.tool().starts_with("mcp__") => rule,
             Ok(_) => return self.skip(file, text, "Outboard has no such tool"),
             Err(why) => return self.skip(file, text, &why),
         };

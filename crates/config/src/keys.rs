@@ -34,6 +34,8 @@ pub enum Kind {
     Record(&'static [Field]),
     Keys(&'static [Key]),
     Either(&'static Kind, &'static Kind),
+    /// Someone else's format.
+    Any,
     /// Known, so that it is refused by name, but not part of this release.
     Lacking,
 }
@@ -92,7 +94,13 @@ pub const ROOT: &[Key] = &[
             |new, old| new == old || *new == Some(false),
         )
     }),
-    lacking("mcp", |_, n| settings::absent(n, "MCP servers")),
+    key("mcp", Named(&Record(settings::MCP_SERVER)), "MCP servers, by name.", settings::mcp),
+    key(
+        "functions",
+        Named(&Record(settings::HTTP_SERVER)),
+        "HTTP services whose endpoints are functions, by name.",
+        settings::functions,
+    ),
 ];
 
 const SANDBOX: &[Key] = &[
@@ -272,7 +280,12 @@ const LIMITS: &[Key] = &[
     key("cost", Amount, "The most dollars, by `prices`: $5.", |l, n| {
         l.limit(n, units::money, |d| &mut d.config.limits.cost)
     }),
-    key("rate", Named(&Text), "From a tool or a host to a rate: 30/min.", settings::rates),
+    key(
+        "rate",
+        Named(&Text),
+        "From a tool, a function or a host to a rate: 30/min.",
+        settings::rates,
+    ),
     section("script", "What one script may use, in code mode.", SCRIPT),
 ];
 

@@ -9,12 +9,15 @@ mod error;
 mod home;
 mod init;
 mod keys;
+mod known_tools;
 mod layer;
 mod load;
+mod mcp_json;
 mod registries;
 mod resolved;
 mod save;
 mod schema;
+mod servers;
 mod settings;
 mod text;
 mod trust;
@@ -25,6 +28,7 @@ mod yaml;
 pub use error::Error;
 pub use home::{Env, Home};
 pub use init::{Initial, init};
+pub use known_tools::changed_tools;
 pub use load::{FILE_NAME, Loaded, load, load_with_env};
 pub use resolved::{
     Backend, Cache, Config, Flags, Limits, MemoryConfig, Price, ProxyConfig, SandboxConfig,
@@ -32,6 +36,7 @@ pub use resolved::{
 };
 pub use save::save_allowed_host;
 pub use schema::json_schema;
+pub use servers::{EndpointConfig, ProgramConfig, ServerConfig, ServerKind, WebConfig};
 pub use text::MAX_FILE_BYTES;
 pub use trust::{Trusted, trust};
 pub use units::{duration as parse_duration, size as parse_size};

@@ -12,7 +12,7 @@ use crate::layer::{Context, Draft, Layer};
 use crate::registries::Registries;
 use crate::text::{self, Text};
 use crate::yaml::{self, Node};
-use crate::{Config, Error, Flags, Home, claude, keys, settings, trust};
+use crate::{Config, Error, Flags, Home, claude, keys, mcp_json, settings, trust};
 
 pub const FILE_NAME: &str = "outboard.yaml";
 const OTHER_NAME: &str = "outboard.yml";
@@ -102,6 +102,7 @@ pub fn load_with_env(
     }
     claude::add_rules(&mut draft, context)?;
     let mut config = finish(draft, context)?;
+    mcp_json::add_servers(&mut config, context)?;
     apply_flags(&mut config, flags)?;
     warnings.extend(unreachable_secrets(&config));
     Ok(Loaded { config, warnings })
@@ -248,6 +249,10 @@ fn unreachable_secrets(config: &Config) -> Vec<String> {
         let sandboxes = config.profiles.values().chain([&config.sandbox]);
         let holders = sandboxes.filter(|sandbox| sandbox.secrets.contains(name));
         let allowed = holders.flat_map(|sandbox| &sandbox.network.allowed_hosts);
+        // Outboard itself makes the requests to a server's address.
+        if config.servers.values().any(|server| server.sends(name)) {
+            continue;
+        }
         for host in &secret.hosts {
             if !allowed.clone().any(|rule| overlap(&rule.host, host)) {
                 warnings.push(format!(

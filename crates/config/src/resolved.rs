@@ -10,6 +10,8 @@ pub use outboard_policy::price::Price;
 use outboard_policy::rate::Rate;
 use outboard_policy::rules::Permissions;
 
+use crate::ServerConfig;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Config {
     pub model: Option<String>,
@@ -22,6 +24,10 @@ pub struct Config {
     pub limits: Limits,
     /// `None`: on where there are functions.
     pub code_mode: Option<bool>,
+    /// The sources of functions: `mcp`, `functions` and a trusted `.mcp.json`.
+    pub servers: BTreeMap<String, ServerConfig>,
+    /// About `.mcp.json`, for the commands that would start its servers.
+    pub server_warnings: Vec<String>,
     pub memory: MemoryConfig,
     /// By model name.
     pub prices: BTreeMap<String, Price>,
@@ -31,6 +37,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn has_functions(&self) -> bool {
+        !self.servers.is_empty()
+    }
+
     /// The price of `provider/ID`, listed under that name or under the bare ID.
     pub fn price(&self, model: &str) -> Option<&Price> {
         self.prices.get(model).or_else(|| self.prices.get(model.split_once('/')?.1))

@@ -46,6 +46,7 @@ fn of_kind(kind: Kind) -> Value {
         Kind::Record(fields) => object(fields.iter().copied()),
         Kind::Keys(keys) => of_keys(keys),
         Kind::Either(one, other) => json!({ "anyOf": [of_kind(*one), of_kind(*other)] }),
+        Kind::Any => json!({}),
         Kind::Lacking => json!({ "enum": [null, false, [], {}] }),
     }
 }

@@ -8,14 +8,16 @@ use serde_json::{Value, json};
 use crate::home::process_env;
 use crate::layer::{Context, Draft};
 use crate::load::{self, FILE_NAME, Source};
-use crate::{Error, Home, text};
+use crate::mcp_json::McpJson;
+use crate::{Error, Home, known_tools, text};
 
 const VERSION: u64 = 1;
+const RECORD: &str = "json";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Trusted {
-    pub path: PathBuf,
-    /// The parts of the file that would have no effect without trust.
+    pub paths: Vec<PathBuf>,
+    /// The parts of the files that would have no effect without trust.
     pub granted: Vec<String>,
 }
 
@@ -26,19 +28,34 @@ pub(crate) enum Standing {
     Unknown,
 }
 
-/// Accepts the project's file as it is now, with the files that it names.
+/// Accepts the project's `outboard.yaml` and `.mcp.json` as they are now, with the files that they
+/// name, and the tools of its MCP servers as they were last seen.
 pub fn trust(home: &Home, project_root: &Path) -> Result<Trusted, Error> {
     let project_root =
         &std::path::absolute(project_root).map_err(Error::io("find", project_root))?;
     let context = Context { home, project_root, env: &process_env };
-    let source = Source::find(project_root)?.ok_or_else(|| Error::File {
-        path: project_root.join(FILE_NAME),
-        message: "there is no such file to trust; `outboard init` writes one".to_owned(),
-    })?;
-    let (mut draft, _) = load::start(context)?;
-    accept(&source, &draft, context)?;
-    let granted = source.lay_over(&mut draft, context, false)?.withheld;
-    Ok(Trusted { path: source.path, granted })
+    // A mistake in either file leaves both as they were.
+    let (servers, mut trusted) = (McpJson::read(context)?, Trusted::default());
+    if let Some(source) = Source::find(project_root)? {
+        let (mut draft, _) = load::start(context)?;
+        accept(&source, &draft, context)?;
+        trusted.granted = source.lay_over(&mut draft, context, false)?.withheld;
+        trusted.paths.push(source.path);
+    }
+    if let Some(servers) = servers {
+        trusted.granted.extend(servers.accept(context)?);
+        trusted.paths.push(servers.path);
+    }
+    for (server, changes) in known_tools::accept(context)? {
+        trusted.granted.push(format!("the changed tools of {server}: {}", changes.join(", ")));
+    }
+    if trusted == Trusted::default() {
+        return Err(Error::File {
+            path: project_root.join(FILE_NAME),
+            message: "there is no such file to trust; `outboard init` writes one".to_owned(),
+        });
+    }
+    Ok(trusted)
 }
 
 pub(crate) fn accept(source: &Source, below: &Draft, context: Context) -> Result<(), Error> {
@@ -46,19 +63,15 @@ pub(crate) fn accept(source: &Source, below: &Draft, context: Context) -> Result
     let outside = source.lay_over(&mut draft, context, true)?.outside.finalize();
     load::finish(draft, context)?;
     let record = json!({
-        "version": VERSION,
         "path": source.path.to_string_lossy(),
         "content": source.digest.to_string(),
         "outside": outside.to_string(),
     });
-    text::replace(&record_path(context)?, format!("{record:#}\n").as_bytes())
+    write_record(RECORD, record, context)
 }
 
 pub(crate) fn examine(source: &Source, below: &Draft, context: Context) -> Result<Standing, Error> {
-    let record = text::read_bytes(&record_path(context)?)?;
-    let record: Option<Value> = record.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    // A damaged record, or one from another version, trusts nothing; `trust` writes it anew.
-    let Some(record) = record.filter(|record| record["version"] == VERSION) else {
+    let Some(record) = read_record(RECORD, context)? else {
         return Ok(Standing::Unknown);
     };
     if record["content"] != source.digest.to_string() {
@@ -72,8 +85,21 @@ pub(crate) fn examine(source: &Source, below: &Draft, context: Context) -> Resul
     })
 }
 
-fn record_path(Context { home, project_root, .. }: Context) -> Result<PathBuf, Error> {
-    let place = project_root.canonicalize().map_err(Error::io("find", project_root))?;
+/// A damaged record, or one from another version, trusts nothing; `trust` writes it anew.
+pub(crate) fn read_record(kind: &str, context: Context) -> Result<Option<Value>, Error> {
+    let record = text::read_bytes(&record_path(kind, context)?)?;
+    let record: Option<Value> = record.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    Ok(record.filter(|record| record["version"] == VERSION))
+}
+
+pub(crate) fn write_record(kind: &str, mut record: Value, context: Context) -> Result<(), Error> {
+    record["version"] = VERSION.into();
+    text::replace(&record_path(kind, context)?, format!("{record:#}\n").as_bytes())
+}
+
+fn record_path(kind: &str, Context { home, project_root, .. }: Context) -> Result<PathBuf, Error> {
+    // The project of a resumed session may be gone, and has no files to trust then.
+    let place = project_root.canonicalize().unwrap_or_else(|_| project_root.to_owned());
     let name = blake3::hash(place.as_os_str().as_bytes());
-    Ok(home.state_dir.join("trust").join(format!("{name}.json")))
+    Ok(home.state_dir.join("trust").join(format!("{name}.{kind}")))
 }

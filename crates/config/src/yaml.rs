@@ -4,12 +4,13 @@
 use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
+use serde_json::Value as Json;
 
 use crate::error::{Problem, shown};
 use crate::text::{MAX_FILE_BYTES, Text};
 
-/// No key of ours is half as deep.
-const MAX_DEPTH: usize = 16;
+/// Only a function's JSON Schema nests deeply.
+const MAX_DEPTH: usize = 64;
 /// The most memory that aliases may copy, so that a small file cannot grow without end.
 const MAX_COPIED_BYTES: usize = 4 * MAX_FILE_BYTES as usize;
 
@@ -19,6 +20,8 @@ pub struct Node {
     /// Where it starts in the text, in bytes.
     pub offset: usize,
     pub value: Value,
+    /// A scalar without quotes, which another format may take for a number or a switch.
+    pub is_plain: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -102,6 +105,23 @@ impl Node {
         }
     }
 
+    /// For a value in someone else's format, with the types that YAML gives it.
+    pub fn json(&self) -> Json {
+        match &self.value {
+            Value::Null => Json::Null,
+            Value::Text(text) if self.is_plain => match text.as_str() {
+                "true" | "True" | "TRUE" => true.into(),
+                "false" | "False" | "FALSE" => false.into(),
+                _ => text.parse().map_or_else(|_| text.as_str().into(), Json::Number),
+            },
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(Node::json).collect(),
+            Value::Map(entries) => {
+                entries.iter().map(|entry| (entry.name.clone(), entry.node.json())).collect()
+            }
+        }
+    }
+
     pub fn entry(&self, name: &str) -> Option<&Entry> {
         self.entries().ok()?.iter().find(|entry| entry.name == name)
     }
@@ -173,7 +193,7 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Node, Problem> {
         let offset = span.start.byte_offset().unwrap_or_default();
-        let mut node = Node { line: span.start.line(), offset, value: Value::Null };
+        let mut node = Node { line: span.start.line(), offset, ..Node::default() };
         if depth > MAX_DEPTH {
             return Err(node.problem(format!("this nests over {MAX_DEPTH} levels deep")));
         }
@@ -196,7 +216,8 @@ impl<'a> Builder<'a> {
                 }
                 self.bytes += value.len();
                 let is_null = matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                if !(is_null && matches!(style, ScalarStyle::Plain { .. })) {
+                node.is_plain = matches!(style, ScalarStyle::Plain { .. });
+                if !(is_null && node.is_plain) {
                     node.value = Value::Text(value.into_owned());
                 }
                 anchor_id

@@ -13,6 +13,7 @@ use outboard_core::SessionId;
 pub use outboard_core::approval::{Approval, ApprovalId};
 use outboard_core::conversation::CallResult;
 use outboard_core::event::{Context, HostGrant, Outcome, Summary};
+use outboard_core::function::Functions;
 pub use outboard_core::history::Entry;
 pub use outboard_core::replay::Difference;
 pub use outboard_model::Delta;
@@ -125,6 +126,9 @@ pub trait Session: Send {
 
     /// The prompt and the tools that a model is offered, or would be.
     fn context(&self) -> Arc<Context>;
+
+    /// The contracts that it has pinned.
+    fn functions(&self) -> Functions;
 
     /// Makes one call through the gate, in a session with no model. After `Done`, `last_result`
     /// has its result. After `Waiting` and an answer, a turn with no message finishes it.
@@ -239,8 +243,9 @@ pub enum Recorded {
 
 #[derive(Debug, Clone)]
 pub enum Replay {
-    /// Recorded answers go through today's loop and gate.
-    Decisions,
+    /// Recorded answers go through today's loop and gate. `dir` is the project whose config has
+    /// today's functions, if not the one that was recorded.
+    Decisions { dir: Option<PathBuf> },
     /// Recorded calls run again. `dir` lends ignored files and git objects in place of the
     /// directory that was recorded.
     Execute { dir: Option<PathBuf>, interrupt: CancellationToken },

@@ -2,10 +2,12 @@
 
 mod permissions;
 mod sandbox;
+mod servers;
 
 use outboard_core::memory::Access;
 pub use permissions::*;
 pub use sandbox::*;
+pub use servers::*;
 
 use crate::error::{nearest, shown};
 use crate::keys::{self, Field};

@@ -1,5 +1,6 @@
 //! Rules and rates.
 
+use outboard_core::function::call_word;
 use outboard_policy::net::HostPattern;
 use outboard_policy::rate::Rate;
 use outboard_policy::rules::{self, Rule};
@@ -58,7 +59,7 @@ pub fn rule(text: &str) -> Result<Rule, String> {
     let rule: Rule = text.parse().map_err(|error: rules::BadRule| error.to_string())?;
     let tool = rule.tool();
     let known = TOOLS.contains(&tool) || CLAUDE_CODE_TOOLS.contains(&tool);
-    match known || tool.contains('*') || tool.starts_with("mcp__") {
+    match known || tool.contains('*') || tool.contains("__") {
         true => Ok(rule),
         false => Err(unknown_tool(tool)),
     }
@@ -114,16 +115,27 @@ pub fn default(layer: &mut Layer, node: &Node) -> Outcome {
     layer.set_if(node, value, |draft| &mut draft.config.permissions.default, PartialOrd::ge)
 }
 
+/// A tool, a function, or `PREFIX*` for several functions. As in rules, `mcp__SERVER` is all of its.
+fn rated_tool(name: &str) -> Option<String> {
+    let stem = name.strip_suffix('*').unwrap_or(name);
+    match name.strip_prefix("mcp__") {
+        _ if name == "Task" => Some("Agent".to_owned()),
+        _ if TOOLS.contains(&name) => Some(name.to_owned()),
+        _ if !stem.contains("__") || call_word(stem) != stem => None,
+        Some(server) if !server.contains("__") && stem == name => Some(format!("{name}__*")),
+        _ => Some(name.to_owned()),
+    }
+}
+
 pub fn rates(layer: &mut Layer, node: &Node) -> Outcome {
     each_named(layer, node, |layer, name, value| {
         let rate: Rate = value.parse(str::parse)?;
         let limits = &layer.draft.config.limits;
-        if TOOLS.contains(&name) {
-            let name = if name == "Task" { "Agent" } else { name };
+        if let Some(name) = rated_tool(name) {
             if layer
-                .permits(value, limits.tool_rates.get(name).is_none_or(|old| rate.is_within(old)))
+                .permits(value, limits.tool_rates.get(&name).is_none_or(|old| rate.is_within(old)))
             {
-                layer.draft.config.limits.tool_rates.insert(name.to_owned(), rate);
+                layer.draft.config.limits.tool_rates.insert(name, rate);
             }
             return Ok(());
         }

@@ -98,7 +98,7 @@ fn a_first_file_carries_what_it_can_and_lists_the_rest() {
     let initial = init(&world.project).unwrap();
     assert!(!format!("{initial:?}").contains("hunter2"));
     let left = initial.not_carried.join("\n");
-    for name in ["WebSearch", "mcp__x", "defaultMode", "env.API_KEY", "hooks", "allow rules"] {
+    for name in ["WebSearch", "defaultMode", "env.API_KEY", "hooks", "allow rules"] {
         assert!(left.contains(name), "{name} in {left}");
     }
 
@@ -113,4 +113,5 @@ fn a_first_file_carries_what_it_can_and_lists_the_rest() {
     assert_eq!(config.sandbox.env["CI"], "1");
     assert_eq!(texts(&config.permissions.deny), ["Bash(echo \"a: #b\")"]);
     assert_eq!(texts(&config.permissions.ask), ["Edit"]);
+    assert!(texts(&config.permissions.allow).contains(&"mcp__x".to_owned()));
 }

@@ -3,6 +3,7 @@ mod editing;
 mod layers;
 mod reading;
 mod registries;
+mod servers;
 mod trust;
 
 use std::collections::BTreeMap;

@@ -221,7 +221,6 @@ fn what_this_release_lacks_is_refused_by_name() {
         ("sandbox: { read_only: false }", "sandbox.read_only"),
         ("sandbox: { security: { no_new_privileges: no } }", "no_new_privileges"),
         ("sandbox: { security: { drop_capabilities: [NET_RAW] } }", "drop_capabilities"),
-        ("mcp: { a: { command: [b] } }", "mcp"),
     ] {
         let error = World::with(USER, text).error();
         assert!(error.contains(&format!("{key}: this release")), "{error}");
@@ -288,7 +287,7 @@ fn the_published_schema_is_current() {
 
 #[test]
 fn the_examples_in_the_manual_load() {
-    for page in ["configuration.md", "permissions.md"] {
+    for page in ["configuration.md", "functions.md", "permissions.md"] {
         let text = fs::read_to_string(docs(page)).unwrap();
         let examples: Vec<_> = text.split("```yaml\n").skip(1).collect();
         assert!(!examples.is_empty());

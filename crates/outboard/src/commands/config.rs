@@ -45,16 +45,16 @@ impl Init {
 
 impl Trust {
     pub fn run(self, app: &App) -> Result {
-        let Trusted { path, granted } = outboard_config::trust(&app.home, &app.project_root()?)?;
-        let said =
-            format!("Trusted {} as it is now. After an edit, trust it again.", path.display());
-        let mut lines = vec![Line::plain(said)];
+        let Trusted { paths, granted } = outboard_config::trust(&app.home, &app.project_root()?)?;
+        let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+        let said = |path| format!("Trusted {path} as it is now. After an edit, trust it again.");
+        let mut lines: Vec<_> = paths.iter().map(said).map(Line::plain).collect();
         if !granted.is_empty() {
             lines.push(Line::of(Style::Yellow, "Now in effect:"));
             lines.extend(granted.iter().map(|what| Line::plain(format!("  {what}"))));
         }
         app.print(
-            &json!({ "type": "trusted", "path": path.to_string_lossy(), "granted": granted }),
+            &json!({ "type": "trusted", "path": paths.first(), "paths": paths, "granted": granted }),
             lines,
         )
     }

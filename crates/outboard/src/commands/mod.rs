@@ -12,6 +12,7 @@ mod doctor;
 mod exec;
 mod export;
 mod history;
+mod mcp;
 mod memory;
 mod migrate;
 mod policy;
@@ -34,6 +35,8 @@ pub enum Command {
     Exec(exec::Args),
     /// Run restricted Python that calls tools and functions, with no model
     Script(run::script::Args),
+    /// Serve the sandboxed tools, memory and code mode to an MCP client on stdio
+    Mcp(mcp::Args),
     /// List sessions
     Sessions(sessions::Args),
     /// Print a session's transcript, with step numbers
@@ -72,7 +75,7 @@ pub enum Command {
     Cache(cache::Args),
     /// Write a first outboard.yaml for the project
     Init(config::Init),
-    /// Accept the project's outboard.yaml as it is now
+    /// Accept the project's outboard.yaml, .mcp.json and MCP tools as they are now
     Trust(config::Trust),
     /// Print the JSON Schema of outboard.yaml, for editors
     Schema(config::Schema),
@@ -91,6 +94,7 @@ impl Command {
             Command::Resume(args) => args.run(app).await,
             Command::Exec(args) => args.run(app).await,
             Command::Script(args) => args.run(app).await,
+            Command::Mcp(args) => args.run(app).await,
             Command::Sessions(args) => args.run(app).await,
             Command::Show(args) => args.run(app).await,
             Command::Diff(args) => args.run(app).await,

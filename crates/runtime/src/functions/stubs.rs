@@ -4,9 +4,11 @@ use std::time::SystemTime;
 
 use outboard_core::conversation::CallResult;
 use outboard_core::function::{STUBS, stub, stub_path};
-use outboard_core::memory::mounts::below;
+use outboard_core::memory::mounts::{absolute, below};
+use outboard_core::tool::Tool;
 use outboard_core::{State, tool};
 use outboard_files::Stored;
+use outboard_wire::file::FileCall;
 
 use crate::error::blocking;
 use crate::gate::Call;
@@ -27,13 +29,24 @@ pub async fn serve(state: &State, permit: Permit) -> CallResult {
     let functions = state.functions().iter().filter(|it| offered(&it.call));
     let functions: Vec<_> = functions.cloned().collect();
     let mut stored = Stored::new(&state.terms().home);
+    // A Glob with an absolute pattern still wants the directory that it starts in.
+    if let Tool::File(FileCall::Glob(input)) = &call.tool {
+        let start = absolute(input.path.as_deref().unwrap_or("."), &call.cwd, &state.terms().home);
+        if below(&start, STUBS).is_none() {
+            stored.add_dir(&start);
+        }
+    }
+    let scope = memory::reach(state.terms(), &call).unwrap_or_default();
+    let needs_text = !matches!(call.tool, Tool::File(FileCall::Glob(_)));
     blocking(move || {
         for dir in ["/", "/mnt", STUBS] {
             stored.add_dir(dir);
         }
         for contract in built_in.iter().chain(functions.iter().map(|it| &**it)) {
-            let text = stub(contract).into_bytes();
-            stored.add_file(&stub_path(contract), text.into(), SystemTime::UNIX_EPOCH);
+            let path = stub_path(contract);
+            let is_read = needs_text && below(&path, &scope).is_some();
+            let text = if is_read { stub(contract).into_bytes() } else { Vec::new() };
+            stored.add_file(&path, text.into(), SystemTime::UNIX_EPOCH);
         }
         memory::perform(stored, &call).0
     })

@@ -9,6 +9,7 @@ mod exec;
 mod memories;
 mod replay;
 mod session;
+mod sources;
 mod upkeep;
 
 use std::io::Write;
@@ -118,6 +119,7 @@ impl Local {
             session,
             root: root.to_owned(),
             private: self.private_dirs(),
+            programs: Vec::new(),
             caches: self.cache_store(),
             observer: Arc::clone(&options.observer),
         }

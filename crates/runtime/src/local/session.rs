@@ -10,15 +10,17 @@ use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{
     Body, Context, HostGrant, Origin, Outcome, SessionKind, Summary, Terms,
 };
+use outboard_core::function::Functions;
 use outboard_core::text::headline;
 use outboard_core::{SessionId, tool};
 use outboard_policy::net::{Endpoint, Host};
 use outboard_workspace::Project;
 use tokio_util::sync::CancellationToken;
 
-use super::{Local, approvals};
+use super::{Local, approvals, sources};
 use crate::driver::Driver;
 use crate::error::blocking;
+use crate::functions::{self, Servers};
 use crate::memory::{self, mount_table};
 use crate::native::{Native, Site, Workspace};
 use crate::ports::{Model, Sandbox};
@@ -45,7 +47,7 @@ pub async fn create(
 ) -> Result<LocalSession> {
     let (root, mut origin) = locate(dir, label.map_or(SessionKind::Agent, |_| SessionKind::Tools))?;
     origin.label = label.map(|label| headline(label, 200));
-    let config = local.config(&root, &options)?;
+    let config = config(local, &root, origin.kind, &options)?;
     let model = connect(origin.kind, config.model.as_deref())?;
     let mounts = mount_table(&root, &config.memory, local.store().await?.memory().person());
     let terms = terms(&config, model.as_ref().map(|it| it.name()), options.check.clone())?;
@@ -60,32 +62,40 @@ pub async fn create(
     let (stage, observer) = (journal.store().stage(), Arc::clone(&options.observer));
     journal.attach(stage.clone());
     let (snapshot_root, subdir) = (root.clone(), origin.subdir.clone());
-    let (copy, instructions) = blocking(move || {
+    let copying = blocking(move || {
         let copy = copies
             .begin(&snapshot_root, &stage, &|progress| observer(Update::Copying(progress)))?;
         let instructions = prompt::instructions(&copy, &subdir);
         Ok::<_, Error>((copy, instructions))
-    })
-    .await?;
+    });
+    let servers = sources::servers(local, &root, &config, &options);
+    let pinning = functions::pin(&servers, &config, (&local.home, &root), &options.observer);
+    let ((copy, instructions), functions) = tokio::try_join!(copying, pinning)?;
+    // A client reads the project's instructions by itself.
+    let instructions = instructions.filter(|_| model.is_some());
 
     journal.record_with(Body::Created(origin.clone()), Some(copy.tree()));
     workspace.adopt(copy);
     journal.record(Body::Terms(Box::new(terms)));
+    if !functions.is_empty() {
+        journal.record(Body::Pinned { functions });
+    }
     let mut tools = tool::specs(origin.kind);
     tools.retain(|spec| journal.state().offers(&spec.name));
     let (name, window) = match &model {
         Some(model) => (model.name().to_owned(), model.window().await),
         None => (String::new(), CLIENT_WINDOW),
     };
-    let system =
-        prompt::system(&origin, &config) + &memory::guidance(&journal.state().terms().mounts);
+    let system = prompt::system(&origin, &config)
+        + &functions::offer(journal.state(), &config, &mut tools, &options.observer)
+        + &memory::guidance(&journal.state().terms().mounts);
     memory::look(&mut journal).await?;
     let skills = skills::listing(&mut journal, window).await?;
     let instructions = instructions.into_iter().chain(skills).reduce(|a, b| format!("{a}\n\n{b}"));
     journal.record(Body::Context(Context { model: name, window, system, tools, instructions }));
     memory::tell(&mut journal).await?;
     journal.flush().await?;
-    Ok(seat(local, journal, sandbox, &config, model, options))
+    Ok(seat(local, journal, (sandbox, servers), &config, model, options))
 }
 
 pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<LocalSession> {
@@ -93,7 +103,7 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
     let state = journal.state();
     must_be_resumable(id, state.origin())?;
     let root = PathBuf::from(&state.origin().root);
-    let config = local.config(&root, &options)?;
+    let config = config(local, &root, state.origin().kind, &options)?;
     // A session keeps its model unless the command line names another.
     let name = options.flags.model.as_deref().or(Some(&state.context().model));
     let model = connect(state.origin().kind, name)?;
@@ -114,7 +124,8 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
         let (name, window) = (model.name().to_owned(), model.window().await);
         journal.record(Body::Context(Context { model: name, window, ..Context::clone(&context) }));
     }
-    let mut session = seat(local, journal, sandbox, &config, model, options);
+    let servers = sources::servers(local, &root, &config, &options);
+    let mut session = seat(local, journal, (sandbox, servers), &config, model, options);
     session.driver.journal.flush().await?;
     Ok(session)
 }
@@ -122,7 +133,7 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
 fn seat(
     local: &Local,
     journal: Journal,
-    sandbox: Native,
+    (sandbox, servers): (Native, Servers),
     config: &Config,
     model: Option<Arc<dyn Model>>,
     options: Options,
@@ -130,10 +141,16 @@ fn seat(
     let sandbox = Arc::new(sandbox);
     let person = saving_hosts(local, Path::new(&journal.state().origin().root), &options);
     let seat = Seat::new(sandbox.clone(), config.sandbox.idle, person);
-    LocalSession {
-        driver: Driver::new(journal, seat, model).with_scripts(local.scripts(config)),
-        sandbox,
+    let driver = Driver::new(journal, seat, model).with_scripts(local.scripts(config));
+    LocalSession { driver: driver.with_functions(Arc::new(servers)), sandbox }
+}
+
+fn config(local: &Local, root: &Path, kind: SessionKind, options: &Options) -> Result<Config> {
+    let mut config = local.config(root, options)?;
+    if kind == SessionKind::Tools {
+        config.code_mode.get_or_insert(true);
     }
+    Ok(config)
 }
 
 pub fn must_be_resumable(id: SessionId, origin: &Origin) -> Result<()> {
@@ -200,7 +217,7 @@ pub fn terms(config: &Config, model: Option<&str>, check: Option<String>) -> Res
             .iter()
             .map(|(name, rights)| (name.clone(), writable(rights)))
             .collect(),
-        code_mode: config.code_mode.unwrap_or_default(),
+        code_mode: config.code_mode.unwrap_or(config.has_functions()),
         script: limits.script,
         mounts: Default::default(),
     })
@@ -291,6 +308,10 @@ impl Session for LocalSession {
 
     fn context(&self) -> Arc<Context> {
         Arc::clone(self.driver.journal.state().context())
+    }
+
+    fn functions(&self) -> Functions {
+        self.driver.journal.state().functions().clone()
     }
 
     async fn call(

@@ -106,7 +106,7 @@ async fn write(out: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> std::io::Re
     out.flush().await
 }
 
-async fn feed(mut from: impl AsyncRead + Unpin, to: Option<Stdin>) -> std::convert::Infallible {
+pub async fn feed(mut from: impl AsyncRead + Unpin, to: Option<Stdin>) -> std::convert::Infallible {
     if let Some(mut to) = to {
         let mut buffer = Vec::with_capacity(64 << 10);
         while matches!(from.read_buf(&mut buffer).await, Ok(1..)) && to.write(&buffer).await.is_ok()

@@ -1,12 +1,13 @@
 //! The [`Sandbox`] of real sessions: a native sandbox over a working copy, with the proxy beside it.
 
 mod exec;
-mod image;
+pub mod image;
 mod limits;
 mod memory;
 mod network;
 mod relay;
 mod running;
+mod server;
 mod shell;
 mod workspace;
 
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use async_trait::async_trait;
 pub use exec::Attached;
 use network::Network;
+pub use network::read_secret;
 use outboard_config::{Config, SandboxConfig};
 use outboard_core::Hash;
 use outboard_core::SessionId;
@@ -27,6 +29,7 @@ use outboard_sandbox::Guest;
 use outboard_wire::file::{FileCall, FileReply, WriteInput};
 use outboard_workspace::{Caches, Layout};
 use running::{Place, Running};
+pub use server::{SandboxedProgram, placeholders};
 use shell::Shell;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -50,6 +53,8 @@ pub struct Site {
     pub root: PathBuf,
     /// Outboard's own directories, which no sandbox may see.
     pub private: Vec<PathBuf>,
+    /// Files of the host that a server's command names.
+    pub programs: Vec<PathBuf>,
     pub caches: Caches,
     pub observer: Observer,
     /// The size of the first sandbox's workspace, which does not count against `disk`.

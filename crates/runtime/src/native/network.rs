@@ -107,7 +107,7 @@ impl Network {
     }
 }
 
-fn read_secret(name: &str, secret: &SecretConfig) -> Result<Secret> {
+pub fn read_secret(name: &str, secret: &SecretConfig) -> Result<Secret> {
     let value = match &secret.source {
         SecretSource::Env(variable) => {
             std::env::var(variable).map_err(|_| format!("{variable} is not set"))

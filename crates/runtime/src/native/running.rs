@@ -86,6 +86,7 @@ impl Running {
             volumes: volumes
                 .map(|it| Volume { host: it.host, inside: it.inside, writable: it.writable })
                 .collect(),
+            programs: site.programs.clone(),
             memory: super::memory::dirs(&site.mounts),
             read_only_workspace: rights.workspace_read_only,
             timezone: rights.timezone.clone(),

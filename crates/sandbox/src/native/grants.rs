@@ -28,6 +28,8 @@ pub struct Grants {
     /// Absolute paths inside, and their read-only contents.
     pub files: Vec<(String, String)>,
     pub volumes: Vec<Volume>,
+    /// Files of the host that a command names. Each is shown like a toolchain, with its package.
+    pub programs: Vec<PathBuf>,
     /// Host paths that the session's other sandboxes may write to.
     pub writable_elsewhere: Vec<PathBuf>,
     /// Writable directories of Outboard's own, and their paths inside.

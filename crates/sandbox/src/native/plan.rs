@@ -48,7 +48,7 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
     dotfiles::add(&mut view, host, inside);
     view.alias =
         host::tidy(&spec.project).filter(|project| is_free(project) && !view.has_mount_in(project));
-    let toolchain_env = toolchains::add(&mut view, host);
+    let toolchain_env = toolchains::add(&mut view, host, &spec.grants.programs);
     if let Some(alias) = view.alias.clone() {
         view.add(alias, What::WorkspaceAlias);
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use outboard_wire::launch::What;
@@ -85,6 +86,9 @@ const MANAGERS: &[Manager] = &[
 
 /// A directory that has one of these is a single installation, and is shown whole.
 const INSTALLATION_MARKS: [&str; 4] = ["pyvenv.cfg", "conda-meta", "go.env", "release"];
+const PACKAGE_MARKS: [&str; 3] = ["pyvenv.cfg", "package.json", "pyproject.toml"];
+/// Programs that need not be executable.
+const SCRIPTS: [&str; 5] = ["js", "mjs", "cjs", "ts", "py"];
 /// What is shown of any other directory that has its `bin` in `PATH`.
 const PREFIX_PARTS: [&str; 5] = ["lib", "lib64", "libexec", "include", "share"];
 /// Never shown whole, whatever `PATH` says.
@@ -111,7 +115,7 @@ const CREDENTIALS: [&str; 14] = [
 const CONFIG_DIRS: [&str; 2] = ["", "etc"];
 
 /// Adds the toolchains, and returns the variables that point at them.
-pub fn add(view: &mut View, host: &Host) -> Vec<(OsString, OsString)> {
+pub fn add(view: &mut View, host: &Host, programs: &[PathBuf]) -> Vec<(OsString, OsString)> {
     let real_home = view.home.canonicalize().unwrap_or_else(|_| view.home.clone());
     let mut tools =
         Tools { view, real_home, installations: ["/usr", "/usr/local"].map(PathBuf::from).into() };
@@ -137,6 +141,7 @@ pub fn add(view: &mut View, host: &Host) -> Vec<(OsString, OsString)> {
     for entry in host.search_path().filter(|entry| !on_windows_drive(entry)) {
         tools.show_search_dir(&entry, &managed);
     }
+    programs.iter().for_each(|program| tools.show_program(program, &managed));
     // Version managers look here for the version to use.
     tools.show(&tools.view.home.join(".tool-versions"));
     tools.reduce_configs(host);
@@ -201,6 +206,28 @@ impl Tools<'_> {
         }
     }
 
+    /// A program is of no use without the package that it belongs to, nor a virtualenv without the
+    /// Python that it was made from.
+    fn show_program(&mut self, path: &Path, managed: &[PathBuf]) {
+        let Some(real) = path.canonicalize().ok().filter(|real| real.is_file()) else { return };
+        let is_script = real.extension().is_some_and(|it| SCRIPTS.iter().any(|known| it == *known));
+        let runs =
+            is_script || real.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
+        for package in [path, &real].into_iter().filter(|_| runs).filter_map(package_of) {
+            let holds_project = self.view.alias.as_ref().is_some_and(|it| it.starts_with(package));
+            if holds_project || !self.may_show(package) {
+                continue;
+            }
+            self.show(package);
+            self.installations.insert(package.to_owned());
+            let settings = fs::read_to_string(package.join("pyvenv.cfg")).unwrap_or_default();
+            if let Some(python) = settings.lines().find_map(|line| line.strip_prefix("home = ")) {
+                self.show_search_dir(Path::new(python.trim()), managed);
+            }
+        }
+        self.show(path);
+    }
+
     /// Configuration that a toolchain needs, in files that may also hold secrets.
     fn reduce_configs(&mut self, host: &Host) {
         let cargo = host.path("CARGO_HOME").unwrap_or_else(|| self.view.home.join(".cargo"));
@@ -242,6 +269,13 @@ impl Tools<'_> {
             }
         }
     }
+}
+
+/// The outermost `node_modules` that holds a file, or else the nearest virtualenv or package.
+fn package_of(file: &Path) -> Option<&Path> {
+    let is_package = |dir: &&Path| PACKAGE_MARKS.iter().any(|mark| dir.join(mark).is_file());
+    let modules = file.ancestors().filter(|dir| dir.ends_with("node_modules")).last();
+    modules.or_else(|| file.ancestors().find(is_package))
 }
 
 /// The paths below `root` that match a pattern in which `*` is any one name.

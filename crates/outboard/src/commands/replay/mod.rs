@@ -45,7 +45,7 @@ impl Args {
         for (name, recording) in recordings {
             let mode = match self.execute {
                 true => Replay::Execute { dir: app.given_dir.clone(), interrupt: signals.token() },
-                false => Replay::Decisions,
+                false => Replay::Decisions { dir: app.given_dir.clone() },
             };
             let began = Instant::now();
             screen::activity(Some(&name));

@@ -17,6 +17,7 @@ use outboard_workspace::tree::{self, Node};
 use tokio_util::sync::CancellationToken;
 
 use super::compare;
+use super::functions::Answers;
 use super::memory::{Moment, Past};
 use crate::driver::Driver;
 use crate::error::blocking;
@@ -104,10 +105,14 @@ pub async fn run(
     journal.attach(blobs);
     journal.record_with(Body::Created(origin), *first);
     journal.record(Body::Terms(Box::new(Terms { mounts, ..terms(&config, None, None)? })));
+    if !then.functions().is_empty() {
+        journal.record(Body::Pinned { functions: then.functions().clone() });
+    }
     journal.stand_in_for_memory(past.view(Moment::default()).await?);
     journal.flush().await?;
     let mut driver =
-        Driver::new(journal, Seat::new(Arc::new(sandbox), config.sandbox.idle, None), None);
+        Driver::new(journal, Seat::new(Arc::new(sandbox), config.sandbox.idle, None), None)
+            .with_functions(Arc::new(Answers::of(recording)));
 
     let difference =
         perform(&mut driver, &mut past, acts(recording, &recording.history, None), interrupt).await;

@@ -2,6 +2,7 @@
 
 mod compare;
 mod execute;
+mod functions;
 mod memory;
 mod scripts;
 
@@ -42,7 +43,7 @@ pub async fn replay(
     options: Options,
 ) -> Result<Replayed> {
     let stage = match mode {
-        Replay::Decisions => None,
+        Replay::Decisions { .. } => None,
         Replay::Execute { .. } => Some(local.store().await?.stage()),
     };
     let recording = match source {
@@ -53,14 +54,16 @@ pub async fn replay(
         }
     };
     let steps = State::fold(&recording.history).steps();
-    let in_scripts = in_scripts(local, &recording).await;
+    let (Replay::Decisions { dir } | Replay::Execute { dir, .. }) = &mode;
+    let breach = functions::first_breach(local, &recording, dir.as_deref(), &options).await?;
+    let without_running = earlier(breach, in_scripts(local, &recording).await);
     let (Replay::Execute { dir, interrupt }, Some(stage)) = (mode, stage) else {
-        let difference = earlier(decisions(&recording), in_scripts);
+        let difference = earlier(in_any_log(&recording, first_difference), without_running);
         return Ok(Replayed { steps, difference, session: None });
     };
     let (session, difference) =
         execute::run(local, &recording, stage, dir, &interrupt, options).await?;
-    Ok(Replayed { steps, difference: earlier(difference, in_scripts), session: Some(session) })
+    Ok(Replayed { steps, difference: earlier(difference, without_running), session: Some(session) })
 }
 
 fn earlier(one: Option<Difference>, other: Option<Difference>) -> Option<Difference> {
@@ -83,11 +86,15 @@ fn in_sub_agent(id: SessionId, difference: Difference) -> Difference {
     Difference { recorded, ..difference }
 }
 
-fn decisions(recording: &Recording) -> Option<Difference> {
-    first_difference(&recording.history).or_else(|| {
-        recording.sub_agents.iter().find_map(|(id, history)| {
-            first_difference(history).map(|difference| in_sub_agent(*id, difference))
-        })
+fn in_any_log(
+    recording: &Recording,
+    find: impl Fn(&[Event]) -> Option<Difference>,
+) -> Option<Difference> {
+    find(&recording.history).or_else(|| {
+        recording
+            .sub_agents
+            .iter()
+            .find_map(|(id, history)| find(history).map(|difference| in_sub_agent(*id, difference)))
     })
 }
 
