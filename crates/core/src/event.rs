@@ -6,6 +6,7 @@ use outboard_policy::net::NetworkPolicy;
 use outboard_policy::price::Price;
 use outboard_policy::rate::{Rate, Window};
 use outboard_policy::rules::Permissions;
+use outboard_wire::file::Audience;
 use serde::{Deserialize, Serialize};
 
 use crate::approval::{Approval, ApprovalId};
@@ -257,6 +258,8 @@ pub struct Setting {
     /// The loaded skills whose grants it can use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skills: Vec<String>,
+    #[serde(default)]
+    pub audience: Audience,
 }
 
 /// For how long a person allowed a host that is not listed.

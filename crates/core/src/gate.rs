@@ -4,6 +4,7 @@ use outboard_policy::rules::{Subject, Verdict};
 
 use crate::event::{Denial, DenialCode};
 use crate::function::Effect;
+use crate::script::Progress;
 use crate::skill::Grant;
 use crate::state::Consent;
 use crate::tool::{self, Tool};
@@ -27,6 +28,10 @@ pub fn decide(state: &State, open: &OpenCall, now: i64) -> Decision {
             return Ok(Decision::Run { tool, profile: None });
         }
         may_repeat(open, &tool)?;
+        // The rest of a large gather. The script ends before it could see these.
+        if let Some(reason) = state.script().and_then(Progress::overrun) {
+            return Err(Denial::new(DenialCode::InvalidInput, reason));
+        }
         let decision = by_rules(state, open, tool)?;
         keeps_to_rate(state, open, now)?;
         Ok(decision)

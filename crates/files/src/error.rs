@@ -2,6 +2,8 @@
 
 use std::io;
 
+use outboard_wire::file::MAX_SCRIPT_BYTES;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +38,13 @@ pub enum Error {
     ImageTooLarge(usize),
     #[error("Edit handles files up to {0} MiB. Use `sed` or a script in Bash.")]
     TooLargeToEdit(usize),
+    #[error(
+        "The answer is over {} MiB, the most that a script gets from one call. Ask for a part, or filter it with Bash.",
+        MAX_SCRIPT_BYTES >> 20
+    )]
+    TooLargeForScript,
+    #[error("{0}, so its answer would be incomplete. Search a narrower path.")]
+    Incomplete(String),
     #[error("old_string and new_string are the same, so there is nothing to change.")]
     NoChange,
     #[error(

@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::Stop;
+use outboard_wire::file::Audience;
+
 use crate::excerpt::{counted, excerpt};
+use crate::{Error, Result, Stop};
 
 pub type SharedGaps = Arc<Mutex<Gaps>>;
 
@@ -23,18 +25,23 @@ impl Gaps {
         self.example = self.example.take().into_iter().chain([what]).min();
     }
 
-    pub fn append_to(&self, reply: &mut String, stop: Stop) {
+    /// A script gets no note. What it may not read is left out, as by `find` or `rg`.
+    pub fn append_to(&self, mut reply: String, audience: Audience, stop: Stop) -> Result<String> {
+        if audience == Audience::Script {
+            return if self.timed_out { Err(Error::Incomplete(stop.reason())) } else { Ok(reply) };
+        }
         if let Some(example) = &self.example {
             let paths = counted(self.count, "path");
-            *reply += &format!("\n[Could not search {paths}, such as {}]", excerpt(example, 0));
+            reply += &format!("\n[Could not search {paths}, such as {}]", excerpt(example, 0));
         }
         if self.guarded > 0 {
             let paths = counted(self.guarded, "path");
-            *reply += &format!("\n[A permission rule left out {paths}.]");
+            reply += &format!("\n[A permission rule left out {paths}.]");
         }
         if self.timed_out {
             let reason = stop.reason();
-            *reply += &format!("\n[{reason}, so this is incomplete. Search a narrower path.]");
+            reply += &format!("\n[{reason}, so this is incomplete. Search a narrower path.]");
         }
+        Ok(reply)
     }
 }

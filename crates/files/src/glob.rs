@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::path::{Path, PathBuf};
 
+use outboard_wire::file::{Audience, MAX_SCRIPT_BYTES};
+
 use crate::gaps::Gaps;
 use crate::guard::Guard;
 use crate::listing::MAX_REPLY_BYTES;
@@ -22,6 +24,7 @@ pub fn run(
     root: &Path,
     cwd: &Path,
     guard: &Guard,
+    audience: Audience,
     stop: Stop,
 ) -> Result<String> {
     let (glob, root) = match glob.strip_prefix("~/") {
@@ -35,7 +38,7 @@ pub fn run(
     let (relative, absolute) = pattern.start();
     let mut pending = vec![(root, relative), (PathBuf::from("/"), absolute)];
     let mut newest = BinaryHeap::new();
-    let (mut total, mut gaps) = (0, Gaps::default());
+    let (mut total, mut bytes, mut gaps) = (0, 0, Gaps::default());
     'walk: while let Some((dir, states)) = pending.pop() {
         let entries = source.candidates(&pattern, &states, &dir).unwrap_or_else(|error| {
             gaps.add(format!("{}: {error}", dir.display()));
@@ -57,18 +60,24 @@ pub fn run(
             } else if is_dir {
                 pending.push((path, next));
             } else {
-                total += 1;
+                (total, bytes) = (total + 1, bytes + path.as_os_str().len() + 1);
                 newest.push((Reverse(source.modified(&path)), path));
-                if newest.len() > MAX_PATHS {
-                    newest.pop();
+                match audience {
+                    Audience::Model if newest.len() > MAX_PATHS => _ = newest.pop(),
+                    Audience::Script if bytes > MAX_SCRIPT_BYTES => {
+                        return Err(Error::TooLargeForScript);
+                    }
+                    _ => {}
                 }
             }
         }
     }
     let names = newest.into_sorted_vec().into_iter().map(|(_, path)| paths::display(&path, cwd));
-    let mut reply = report(glob, names, total);
-    gaps.append_to(&mut reply, stop);
-    Ok(reply)
+    let reply = match audience {
+        Audience::Model => report(glob, names, total),
+        Audience::Script => names.collect::<Vec<_>>().join("\n"),
+    };
+    gaps.append_to(reply, audience, stop)
 }
 
 fn report(glob: &str, names: impl Iterator<Item = String>, total: usize) -> String {

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use outboard_wire::file::{GrepInput, GrepMode};
+use outboard_wire::file::{Audience, GrepInput, GrepMode};
 
 use crate::excerpt::counted;
 use crate::gaps::SharedGaps;
@@ -35,6 +35,7 @@ enum Found {
 struct Grep<'a, S> {
     source: &'a S,
     mode: GrepMode,
+    audience: Audience,
     cwd: &'a Path,
     stop: Stop<'a>,
     held_bytes: AtomicUsize,
@@ -48,12 +49,14 @@ pub fn run(
     root: &Path,
     cwd: &Path,
     guard: &Guard,
+    audience: Audience,
     stop: Stop,
 ) -> Result<String> {
     let (mut search, filter) = (Search::new(input)?, Filter::new(input)?);
     let grep = Grep {
         source,
         mode: input.output_mode.unwrap_or_default(),
+        audience,
         cwd,
         stop,
         held_bytes: AtomicUsize::new(0),
@@ -65,7 +68,7 @@ pub fn run(
     } else {
         grep.examine(&mut search, root, source.open(root)?.0)?;
     }
-    Ok(grep.report(&mut search, Page::new(input.offset, input.head_limit)))
+    grep.report(&mut search, Page::new(input.offset, input.head_limit, audience))
 }
 
 impl<S: Source> Grep<'_, S> {
@@ -131,7 +134,7 @@ impl<S: Source> Grep<'_, S> {
         }
     }
 
-    fn report(&self, search: &mut Search, mut page: Page) -> String {
+    fn report(&self, search: &mut Search, mut page: Page) -> Result<String> {
         let mut files = std::mem::take(&mut *lock(&self.found));
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         let stop = if self.stop.is_due() { self.stop.restart(REPORT_TIME) } else { self.stop };
@@ -160,6 +163,9 @@ impl<S: Source> Grep<'_, S> {
                 }
             }
         }
+        if self.audience == Audience::Script {
+            return lock(&self.gaps).append_to(page.bare()?, self.audience, self.stop);
+        }
         let mut reply = page.finish(match self.mode {
             GrepMode::FilesWithMatches => "No files found",
             GrepMode::Content | GrepMode::Count => "No matches found",
@@ -172,7 +178,6 @@ impl<S: Source> Grep<'_, S> {
             let files = counted(files.len() as u64, "file");
             reply += &format!("\nTotal: {} in {files}.", counts.sum::<u64>());
         }
-        lock(&self.gaps).append_to(&mut reply, self.stop);
-        reply
+        lock(&self.gaps).append_to(reply, self.audience, self.stop)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use outboard_wire::file::{FileReply, ReadInput};
+use outboard_wire::file::{FileReply, MAX_SCRIPT_BYTES, ReadInput};
 
 use crate::excerpt::counted;
 use crate::text::{Endings, TextReader, read_head};
@@ -42,6 +42,27 @@ pub fn show(mut file: impl Read, input: &ReadInput, stop: Stop) -> Result<FileRe
         }
         (false, _) => page(&mut text, first, limit)?,
     }))
+}
+
+/// The text alone, for a script: all of it, unless `input` asks for some lines.
+pub fn bare(mut file: impl Read, input: &ReadInput, stop: Stop) -> Result<String> {
+    let head = read_head(&mut file)?;
+    if head.starts_with(b"%PDF-") {
+        return Err(Error::Pdf);
+    }
+    let text = TextReader::new(head, file, Endings::Folded, stop);
+    let mut text = text.ok_or(Error::Binary)?;
+    skip_lines(&mut text, input.offset.unwrap_or(1).saturating_sub(1))?;
+    let (mut text, mut bytes) = (text.take(MAX_SCRIPT_BYTES as u64 + 1), Vec::new());
+    for _ in 0..input.limit.filter(|&limit| limit > 0).unwrap_or(u64::MAX) {
+        if text.read_until(b'\n', &mut bytes)? == 0 {
+            break;
+        }
+    }
+    match bytes.len() > MAX_SCRIPT_BYTES {
+        true => Err(Error::TooLargeForScript),
+        false => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+    }
 }
 
 fn is_image(head: &[u8]) -> bool {

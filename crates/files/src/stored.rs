@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use outboard_wire::file::{FileCall, FileReply};
+use outboard_wire::file::{Audience, FileCall, FileReply};
 
 use crate::gaps::SharedGaps;
 use crate::guard::Guard;
@@ -52,9 +52,10 @@ impl Stored {
         call: &FileCall,
         cwd: &Path,
         guarded: &[String],
+        audience: Audience,
         cancelled: &AtomicBool,
     ) -> (FileReply, Option<Vec<u8>>) {
-        (tools::perform(&self, call, cwd, guarded, cancelled), self.written.into_inner())
+        (tools::perform(&self, call, cwd, guarded, audience, cancelled), self.written.into_inner())
     }
 
     fn add(&mut self, path: &str, node: Node) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use outboard_wire::file::{EditInput, FileCall, FileReply};
+use outboard_wire::file::{Audience, EditInput, FileCall, FileReply};
 
 use crate::excerpt::{counted, excerpt};
 use crate::guard::Guard;
@@ -25,6 +25,7 @@ pub fn perform(
     call: &FileCall,
     cwd: &Path,
     guarded: &[String],
+    audience: Audience,
     cancelled: &AtomicBool,
 ) -> FileReply {
     let given = match call {
@@ -39,7 +40,7 @@ pub fn perform(
             Ok(both) => both,
             Err(error) => return FileReply::Error(error.to_string()),
         };
-    let mut message = match run(source, call, &path, cwd, &guard, cancelled) {
+    let mut message = match run(source, call, &path, cwd, &guard, audience, cancelled) {
         Ok(reply) => return reply,
         Err(
             error @ (Error::Cancelled
@@ -68,6 +69,7 @@ fn run(
     path: &Path,
     cwd: &Path,
     guard: &Guard,
+    audience: Audience,
     cancelled: &AtomicBool,
 ) -> Result<FileReply> {
     let check = || if cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) };
@@ -82,12 +84,15 @@ fn run(
             return write_file(source, path, &input.file_path, &input.content);
         }
         FileCall::Edit(input) => return edit_file(source, path, input),
+        FileCall::Read(input) if audience == Audience::Script => {
+            read::bare(source.open(path)?.0, input, stop.restart(READ_TIME)).map(FileReply::Text)
+        }
         FileCall::Read(input) => read::show(source.open(path)?.0, input, stop.restart(READ_TIME)),
         FileCall::Glob(input) => {
-            glob::run(source, &input.pattern, path, cwd, guard, stop).map(FileReply::Text)
+            glob::run(source, &input.pattern, path, cwd, guard, audience, stop).map(FileReply::Text)
         }
         FileCall::Grep(input) => {
-            grep::run(source, input, path, cwd, guard, stop).map(FileReply::Text)
+            grep::run(source, input, path, cwd, guard, audience, stop).map(FileReply::Text)
         }
     };
     check()?;
@@ -143,10 +148,16 @@ mod tests {
         let stop = Stop::new(&cancelled, Duration::ZERO);
         let input = GrepInput { pattern: "x".into(), ..Default::default() };
         let guard = &Guard::default();
-        for reply in [
-            grep::run(&Disk, &input, dir, dir, guard, stop),
-            glob::run(&Disk, "**", dir, dir, guard, stop),
-        ] {
+        let replies = |audience| {
+            [
+                grep::run(&Disk, &input, dir, dir, guard, audience, stop),
+                glob::run(&Disk, "**", dir, dir, guard, audience, stop),
+            ]
+        };
+        for reply in replies(Audience::Script) {
+            assert!(matches!(reply, Err(Error::Incomplete(_))), "{reply:?}");
+        }
+        for reply in replies(Audience::Model) {
             let reply = reply.unwrap();
             assert!(reply.starts_with("No files found"), "{reply}");
             assert!(reply.contains("time limit of 0 seconds, so this is incomplete"), "{reply}");

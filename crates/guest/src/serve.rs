@@ -116,15 +116,20 @@ impl Guest {
             Request::Listen(ports) => {
                 Ok(self.relay.listen(&ports).map_or_else(failed, |()| Reply::Done))
             }
-            Request::File { call, cwd, guarded } => {
+            Request::File { call, cwd, guarded, audience } => {
                 large = true;
                 self.link_memory(&[&cwd, content_of(&call)]);
                 let is_search = matches!(call, FileCall::Grep(_));
                 if is_search {
                     lock(&self.mirror).begin_search(&mut lock(&self.watcher));
                 }
-                let reply =
-                    outboard_files::perform(&call, Path::new(&cwd), &guarded, channel.cancelled());
+                let reply = outboard_files::perform(
+                    &call,
+                    Path::new(&cwd),
+                    &guarded,
+                    audience,
+                    channel.cancelled(),
+                );
                 if is_search {
                     lock(&self.mirror).end_search(&mut lock(&self.watcher));
                 }

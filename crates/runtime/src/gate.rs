@@ -7,6 +7,7 @@ use outboard_core::event::{Body, Setting};
 use outboard_core::gate::{Decision, decide, guarded_paths};
 use outboard_core::tool::Tool;
 use outboard_core::{OpenCall, SessionId};
+use outboard_wire::file::Audience;
 
 use crate::{Journal, Result};
 
@@ -28,6 +29,7 @@ pub struct Call {
     pub time_left: Option<Duration>,
     /// It is the `--check` command, which no model chose.
     pub is_check: bool,
+    pub audience: Audience,
     pub child: Option<SessionId>,
 }
 
@@ -59,7 +61,7 @@ pub async fn admit(journal: &mut Journal, calls: Vec<OpenCall>) -> Result<Vec<Pe
                 let is_agent = matches!(tool, Tool::Agent(_));
                 let child =
                     is_agent.then(|| open.child.unwrap_or_else(|| journal.clock().new_id()));
-                let Setting { cwd, is_check, .. } = state.setting(&open);
+                let Setting { cwd, is_check, audience, .. } = state.setting(&open);
                 admitted.push(Call {
                     id: id.clone(),
                     tool,
@@ -68,6 +70,7 @@ pub async fn admit(journal: &mut Journal, calls: Vec<OpenCall>) -> Result<Vec<Pe
                     guarded: guarded_paths(state, &open),
                     time_left: state.remaining_budget().time_ms.map(Duration::from_millis),
                     is_check,
+                    audience,
                     child,
                 });
                 Body::Started { call: id, child, profile }

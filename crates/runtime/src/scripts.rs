@@ -76,6 +76,11 @@ impl Course {
 
     /// Every call in the log must have its result.
     pub async fn advance(self, pool: &Pool, live: Option<Live>) -> Advanced {
+        if let Some(why) = self.progress.overrun() {
+            return Advanced::Ended(
+                self.result(live.as_ref().map_or("", |it| it.run.output()), End::Stopped(why)),
+            );
+        }
         let rounds = &self.progress.rounds;
         let (mut run, mut step, next) = match live.filter(|live| live.round < rounds.len()) {
             Some(Live { mut run, round }) => {
@@ -130,7 +135,7 @@ impl Course {
         let (exit_code, error) = match end {
             End::Returned => (Some(0), None),
             End::Raised(traceback) => (Some(1), Some(traceback)),
-            End::Stopped(why) => (None, Some(why)),
+            End::Stopped(why) => (None, Some(why + &self.progress.effects())),
         };
         let output = match self.progress.is_for_model {
             false => output.into(),
@@ -149,7 +154,7 @@ fn replies(round: &[Made]) -> Vec<Reply> {
         Some(CallResult { denial: Some(denial), .. }) => {
             Reply::Denied(denial.to_json().to_string())
         }
-        // A command that ran has answered, whatever its exit code. Its text begins with that.
+        // A command that ended by itself has answered, whatever its exit code. Its text begins with that.
         Some(result) if !result.is_error || result.exit_code.is_some() => {
             Reply::Value(result.value())
         }

@@ -12,8 +12,6 @@ use crate::{End, Limits, Reply, Script, Step};
 const MAX_IDLE: usize = 4;
 /// The interpreter's own limit comes first, since it can say where the script was.
 const GRACE: Duration = Duration::from_secs(2);
-/// Arguments and results together. Whoever answers keeps them until the script has ended.
-const MAX_TRAFFIC: usize = 256 << 20;
 
 /// Cloning is cheap, and shares the workers. None is started before a script needs it.
 #[derive(Clone)]
@@ -35,7 +33,6 @@ pub struct Run {
     output: String,
     spent: Duration,
     calls: u64,
-    traffic: usize,
 }
 
 impl Pool {
@@ -62,12 +59,12 @@ impl Pool {
         let mut run = self.run(limits);
         let response = run.ask(Request::Restore(snapshot, limits)).await;
         let Ok(Response::Restored { printed }) = response else { return None };
-        Some(Run { output: printed, spent: Duration::ZERO, traffic: 0, ..run })
+        Some(Run { output: printed, spent: Duration::ZERO, ..run })
     }
 
     fn run(&self, limits: Limits) -> Run {
-        let (worker, output, spent, calls, traffic) = Default::default();
-        Run { pool: self.clone(), worker, limits, output, spent, calls, traffic }
+        let (worker, output, spent, calls) = Default::default();
+        Run { pool: self.clone(), worker, limits, output, spent, calls }
     }
 
     fn take(&self) -> Result<Worker, String> {
@@ -100,8 +97,12 @@ impl Run {
         Some(bytes)
     }
 
-    /// Ends the script from outside.
-    pub fn stop(&mut self, why: String) -> Step {
+    /// What it has printed so far.
+    pub fn output(&self) -> &str {
+        &self.output
+    }
+
+    fn stop(&mut self, why: String) -> Step {
         self.worker = None;
         Step::Ended { output: std::mem::take(&mut self.output), end: End::Stopped(why) }
     }
@@ -134,10 +135,6 @@ impl Run {
         if self.calls > self.limits.calls {
             return Err(self.limits.out_of_calls());
         }
-        if self.traffic > MAX_TRAFFIC {
-            let most = MAX_TRAFFIC >> 20;
-            return Err(format!("The script's arguments and results came to over {most} MiB."));
-        }
         Ok(Step::Awaits(calls))
     }
 
@@ -154,9 +151,8 @@ impl Run {
         let (request, began) = (frame(&request), Instant::now());
         let time_left = self.limits.time.saturating_sub(self.spent).saturating_add(GRACE);
         match tokio::time::timeout(time_left, process.exchange(&request)).await {
-            Ok(Ok((response, bytes))) => {
+            Ok(Ok(response)) => {
                 self.spent += began.elapsed();
-                self.traffic += request.len() + bytes;
                 self.worker = Some(Worker::Process(process));
                 Ok(response)
             }

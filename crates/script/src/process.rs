@@ -40,8 +40,7 @@ impl Process {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Also returns the response's size.
-    pub async fn exchange(&mut self, request: &[u8]) -> io::Result<(Response, usize)> {
+    pub async fn exchange(&mut self, request: &[u8]) -> io::Result<Response> {
         self.requests.write_all(request).await?;
         let length = usize::try_from(self.responses.read_u64_le().await?).unwrap_or(usize::MAX);
         if length > MAX_RESPONSE_BYTES {
@@ -49,8 +48,7 @@ impl Process {
         }
         let mut message = vec![0; length];
         self.responses.read_exact(&mut message).await?;
-        let response = postcard::from_bytes(&message).map_err(|_| io::ErrorKind::InvalidData)?;
-        Ok((response, length))
+        postcard::from_bytes(&message).map_err(|_| io::ErrorKind::InvalidData.into())
     }
 
     /// Why an exchange failed, for the script's author.

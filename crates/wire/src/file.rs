@@ -4,6 +4,19 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The most text that a built-in tool gives a script.
+pub const MAX_SCRIPT_BYTES: usize = 8 << 20;
+
+/// Who reads a tool's text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Audience {
+    /// It gets a page, with line numbers and notes on how to go on.
+    #[default]
+    Model,
+    /// It would take a note for data and a page for the whole, so it gets bare data or an error.
+    Script,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileCall {
     Read(ReadInput),

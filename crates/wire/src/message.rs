@@ -4,7 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::file::{FileCall, FileReply};
+use crate::file::{Audience, FileCall, FileReply};
 use crate::memory::{Found, Put, Setup, Skipped};
 use crate::process::{Command, Exit, SpawnError};
 use crate::scan::{AreaPath, DirEntry, Listing};
@@ -19,7 +19,7 @@ pub const MAX_LISTED_MESSAGE: usize = 1 << 20;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Answered by `File`. The call must not reach what matches a `guarded` glob.
-    File { call: FileCall, cwd: String, guarded: Vec<String> },
+    File { call: FileCall, cwd: String, guarded: Vec<String>, audience: Audience },
     /// Answered by `Spawned`, any `Stdout` and `Stderr`, then `Exit`. Later pieces from the host
     /// are the bytes of stdin.
     Spawn(Command),

@@ -53,7 +53,8 @@ impl State {
             Body::Requested { call, setting } => {
                 if let Some(setting) = setting {
                     self.cwd.clone_from(&setting.cwd);
-                    self.replays_check = setting.is_check;
+                    (self.replays_check, self.replayed_audience) =
+                        (setting.is_check, setting.audience);
                     self.skills.replayed = Some(setting.skills.clone());
                 }
                 self.request(call);

@@ -13,6 +13,7 @@ pub use calls::{Caller, Consent, OpenCall};
 pub use loss::Loss;
 use outboard_policy::rate::{Rate, Window};
 use outboard_policy::rules::{Permissions, Places, Rules};
+use outboard_wire::file::Audience;
 use outboard_wire::scan::Area;
 use serde_json::json;
 use transcript::Transcript;
@@ -72,6 +73,8 @@ pub struct State {
     requested_result: Option<CallResult>,
     /// The requested call was the check in the recording that is being replayed.
     replays_check: bool,
+    /// Who read its result there.
+    replayed_audience: Audience,
     compactions_since_turn: u32,
     /// The window that the latest message has already been cut down to.
     compacted_for: Option<u64>,
@@ -228,7 +231,9 @@ impl State {
         let is_check = self.is_check(open) || self.replays_check;
         let cwd = if is_check { self.origin.start_dir() } else { self.cwd.clone() };
         let skills = self.skills.active().filter(|_| !is_check).map(|skill| skill.name.clone());
-        Setting { cwd, is_check, skills: skills.collect() }
+        let audience =
+            if open.caller == Caller::Script { Audience::Script } else { self.replayed_audience };
+        Setting { cwd, is_check, skills: skills.collect(), audience }
     }
 
     /// Compiles permissions for this session's paths.

@@ -124,8 +124,9 @@ fn table() -> Vec<Entry> {
             "Runs a Python script that calls your other tools, and functions. Only what it prints, \
              and its last expression, comes back, so use it to loop over, join or filter many \
              results. Each is an async function of keywords or one dict: \
-             `await Bash(command=\"ls\")`; asyncio.gather runs calls in parallel. Tools return the \
-             text that you would get, and functions return JSON values; their typed stubs are \
+             `await Bash(command=\"ls\")`; asyncio.gather runs calls in parallel. Here tools return \
+             bare text, whole up to 8 MiB: Read has no line numbers, and no output or no match is \
+             \"\". Functions return JSON values; their typed stubs are \
              /mnt/functions/*/*.pyi (Glob, Read). A refused call raises PermissionError: \
              json.loads(str(e)) has code, reason and allowed. A failed call raises RuntimeError, but \
              a failed command's text just begins \"Exit code N\". Variables do not carry over.\n\
@@ -191,11 +192,19 @@ pub fn contracts() -> impl Iterator<Item = Contract> {
             BASH | "Edit" => Effect::Effects,
             _ => return None,
         };
+        let description = match entry.name {
+            "Read" => "Returns a text file's text, without line numbers.",
+            BASH => {
+                "Runs a bash command in the sandbox, and returns its stdout and stderr together. \
+                 If it fails, the text begins \"Exit code N\"."
+            }
+            _ => entry.description,
+        };
         let contract = Contract {
             call: entry.name.to_owned(),
             server: "builtin".to_owned(),
             name: entry.name.to_owned(),
-            description: entry.description.to_owned(),
+            description: description.to_owned(),
             input: entry.schema().clone().into(),
             effect,
             ..Contract::default()

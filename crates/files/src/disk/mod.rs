@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
-use outboard_wire::file::{FileCall, FileReply};
+use outboard_wire::file::{Audience, FileCall, FileReply};
 use outboard_wire::memory::IN_WORKSPACE;
 use rustix::fs::{Mode, OFlags};
 
@@ -31,10 +31,11 @@ pub fn perform(
     call: &FileCall,
     cwd: &Path,
     guarded: &[String],
+    audience: Audience,
     cancelled: &AtomicBool,
 ) -> FileReply {
     let _turn = matches!(call, FileCall::Write(_) | FileCall::Edit(_)).then(|| lock(&WRITING));
-    tools::perform(&Disk, call, cwd, guarded, cancelled)
+    tools::perform(&Disk, call, cwd, guarded, audience, cancelled)
 }
 
 pub struct Disk;

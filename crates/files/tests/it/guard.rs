@@ -3,7 +3,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicBool;
 
 use outboard_wire::file::{
-    EditInput, FileCall, FileReply, GlobInput, GrepInput, ReadInput, WriteInput,
+    Audience, EditInput, FileCall, FileReply, GlobInput, GrepInput, ReadInput, WriteInput,
 };
 
 use crate::Dir;
@@ -23,7 +23,7 @@ fn project() -> Dir {
 fn guarded(dir: &Dir, call: FileCall) -> String {
     let root = dir.path("").canonicalize().unwrap();
     let globs = ["secrets/**", "tab\t.pem"].map(|glob| format!("{}/{glob}", root.display()));
-    match outboard_files::perform(&call, &root, &globs, &AtomicBool::new(false)) {
+    match outboard_files::perform(&call, &root, &globs, Audience::Model, &AtomicBool::new(false)) {
         FileReply::Text(text) | FileReply::Error(text) => text,
         FileReply::Image(_) => panic!("an image"),
     }

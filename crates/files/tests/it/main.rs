@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 
-use outboard_wire::file::{FileCall, FileReply};
+use outboard_wire::file::{Audience, FileCall, FileReply};
 use rustix::fs::{CWD, FileType, Mode};
 
 struct Dir(tempfile::TempDir);
@@ -62,7 +62,7 @@ impl Dir {
     }
 
     fn call(&self, call: FileCall) -> FileReply {
-        outboard_files::perform(&call, self.0.path(), &[], &AtomicBool::new(false))
+        outboard_files::perform(&call, self.0.path(), &[], Audience::Model, &AtomicBool::new(false))
     }
 
     #[track_caller]
@@ -108,7 +108,13 @@ fn is_rerun_after(setup: &str) -> bool {
 fn a_cancelled_call_does_nothing() {
     let dir = Dir::holding("a");
     for call in [write::call("f", "b"), read::call("f"), glob::call("*"), grep::call("a", |_| {})] {
-        let reply = outboard_files::perform(&call, dir.0.path(), &[], &AtomicBool::new(true));
+        let reply = outboard_files::perform(
+            &call,
+            dir.0.path(),
+            &[],
+            Audience::Model,
+            &AtomicBool::new(true),
+        );
         assert_eq!(reply, FileReply::Error("The call was cancelled.".into()));
     }
     assert_eq!(dir.get("f"), b"a");

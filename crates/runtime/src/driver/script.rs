@@ -4,9 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use outboard_core::Caller;
 use outboard_core::conversation::CallResult;
 use outboard_core::event::{Body, Denial, DenialCode, Outcome};
+use outboard_core::script::Progress;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, Flow, GO_ON};
@@ -39,9 +41,15 @@ impl Driver {
                 ));
             }
         }
-        let mut advancing =
-            pin!(interrupt.run_until_cancelled(course.advance(&scripts.pool, live)));
         let clock = Arc::clone(self.journal.clock());
+        let time_left = self.journal.state().remaining_budget().time_ms.map(Duration::from_millis);
+        let mut advancing = pin!(interrupt.run_until_cancelled(async {
+            tokio::select! {
+                biased;
+                advanced = course.advance(&scripts.pool, live) => Some(advanced),
+                Some(()) = OptionFuture::from(time_left.map(|it| clock.sleep(it))) => None,
+            }
+        }));
         let advanced = tokio::select! {
             biased;
             advanced = &mut advancing => advanced,
@@ -50,8 +58,15 @@ impl Driver {
                 self.seat.attend(&mut self.journal, advancing).await?
             }
         };
+        let Some(advanced) = advanced else { return Ok(GO_ON) };
         Ok(match advanced {
-            None => GO_ON,
+            None => {
+                let effects =
+                    self.journal.state().script().map(Progress::effects).unwrap_or_default();
+                self.end_script(CallResult::error(format!(
+                    "The script was still computing when the session's time ran out (limits.time).{effects}"
+                )))
+            }
             Some(Advanced::Awaits(live, calls)) => {
                 self.live_scripts.insert(session, live);
                 self.note(Body::Awaited { script, calls })
@@ -86,15 +101,12 @@ impl Driver {
         let waiting: Option<Vec<String>> =
             waiting.map(|open| (open.attempts == 0).then(|| open.call.id.clone())).collect();
         let Some(waiting) = waiting else { return };
-        let made = script.rounds.iter().map(Vec::len).sum::<usize>() - waiting.len();
+        let text = format!("The user interrupted the script.{}", script.effects());
         for call in waiting {
             let denial = Denial::new(DenialCode::Interrupted, "Not run: the user interrupted.");
             self.journal.record(Body::Finished { call, result: denial.into(), spent: None });
         }
-        let _ = self.end_script(CallResult::interrupted(format!(
-            "The user interrupted the script. The calls that it had made, {made} in all, keep \
-             their effects."
-        )));
+        let _ = self.end_script(CallResult::interrupted(text));
     }
 
     fn end_script(&mut self, result: CallResult) -> Flow {

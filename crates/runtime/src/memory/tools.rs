@@ -191,7 +191,7 @@ fn add(stored: &mut Stored, place: &str, version: &Version) {
 pub fn perform(stored: Stored, call: &Call) -> (CallResult, Option<Vec<u8>>) {
     let never = AtomicBool::new(false);
     let (reply, written) =
-        stored.perform(file_call(call), Path::new(&call.cwd), &call.guarded, &never);
+        stored.perform(file_call(call), Path::new(&call.cwd), &call.guarded, call.audience, &never);
     let result = match reply {
         FileReply::Text(text) => CallResult::ok(text),
         FileReply::Error(text) => CallResult::error(text),

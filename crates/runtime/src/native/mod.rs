@@ -137,9 +137,8 @@ impl Native {
             },
             Tool::TaskStop(input) => Ok(self.shell.stop(&input.task_id).await),
             Tool::WebFetch(input) => {
-                let fetched =
-                    interrupt.run_until_cancelled(self.network.fetch(input, rights)).await;
-                fetched.map_or_else(stopped, Ok)
+                let fetching = self.network.fetch(input, rights, call.audience);
+                interrupt.run_until_cancelled(fetching).await.map_or_else(stopped, Ok)
             }
             Tool::TodoWrite(_)
             | Tool::Skill(_)
@@ -193,7 +192,9 @@ impl Native {
     }
 
     async fn file(&self, guest: &Guest, file: &FileCall, call: &Call) -> Result<CallResult, Lost> {
-        Ok(match guest.guarded_file(file.clone(), &call.cwd, call.guarded.clone()).await? {
+        let reply =
+            guest.guarded_file(file.clone(), &call.cwd, call.guarded.clone(), call.audience);
+        Ok(match reply.await? {
             FileReply::Text(text) => CallResult::ok(text),
             FileReply::Error(text) => CallResult::error(text),
             FileReply::Image(bytes) => blocking(move || image::for_model(&bytes)).await,

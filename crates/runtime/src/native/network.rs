@@ -12,6 +12,7 @@ use outboard_core::tool::FetchInput;
 use outboard_egress::{Access, Admit, FetchError, Proxy, Secret, Ticket};
 use outboard_policy::net::{Endpoint, HostPattern, Refusal, RefusalKind};
 use outboard_policy::rate::{Rate, Window};
+use outboard_wire::file::Audience;
 use tokio::sync::{mpsc, oneshot};
 
 use super::relay::Exit;
@@ -75,7 +76,12 @@ impl Network {
         result
     }
 
-    pub async fn fetch(&self, input: &FetchInput, rights: &SandboxConfig) -> CallResult {
+    pub async fn fetch(
+        &self,
+        input: &FetchInput,
+        rights: &SandboxConfig,
+        audience: Audience,
+    ) -> CallResult {
         let page = match self.proxy.fetch(&input.url, self.access(rights)).await {
             Ok(page) => page,
             Err(FetchError::Refused(refusal)) => return Denial::from(refusal).into(),
@@ -83,9 +89,13 @@ impl Network {
         };
         if let Some(target) = page.redirect {
             let url = page.url;
-            return CallResult::ok(format!(
-                "{url} redirects to another host. Fetch {target} to follow it."
-            ));
+            let text = format!("{url} redirects to another host. Fetch {target} to follow it.");
+            return CallResult { is_error: audience == Audience::Script, ..CallResult::ok(text) };
+        }
+        if audience == Audience::Script && page.status < 400 {
+            return CallResult::ok(
+                page.text.chars().skip(input.offset.unwrap_or(0)).collect::<String>(),
+            );
         }
         let (offset, total) = (input.offset.unwrap_or(0), page.text.chars().count());
         let text: String = page.text.chars().skip(offset).take(PAGE_CHARS).collect();

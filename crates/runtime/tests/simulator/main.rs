@@ -6,6 +6,7 @@
 mod model;
 mod run;
 mod sandbox;
+mod scripts;
 mod store;
 mod world;
 

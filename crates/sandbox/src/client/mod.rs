@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use outboard_wire::file::{FileCall, FileReply};
+use outboard_wire::file::{Audience, FileCall, FileReply};
 use outboard_wire::frame::{self, MAX_MESSAGE, MAX_PIECE};
 use outboard_wire::message::{Reply, Request};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -97,7 +97,7 @@ impl Guest {
     }
 
     pub async fn file(&self, call: FileCall, cwd: &str) -> Result<FileReply, Lost> {
-        self.guarded_file(call, cwd, Vec::new()).await
+        self.guarded_file(call, cwd, Vec::new(), Audience::Model).await
     }
 
     /// The call does not reach, by links or by searching, what matches one of these absolute globs.
@@ -106,8 +106,9 @@ impl Guest {
         call: FileCall,
         cwd: &str,
         guarded: Vec<String>,
+        audience: Audience,
     ) -> Result<FileReply, Lost> {
-        let request = frame::encode(&Request::File { call, cwd: cwd.into(), guarded });
+        let request = frame::encode(&Request::File { call, cwd: cwd.into(), guarded, audience });
         if request.len() > MAX_MESSAGE {
             let limit = MAX_MESSAGE >> 20;
             return Ok(FileReply::Error(format!(

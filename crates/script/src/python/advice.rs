@@ -10,11 +10,14 @@ use crate::{End, Limits};
 const RESTRICTED: &str = "This is a restricted Python. For what it lacks, run python3 with Bash.";
 const GATHER: &str = "To keep going when a call fails, gather async functions of your own that \
     catch its exception.";
+const MODULES: [&str; 8] =
+    ["asyncio", "json", "re", "math", "datetime", "collections", "itertools", "functools"];
 /// A message can hold a whole result, and a traceback a whole line of code.
 const MAX_TRACEBACK_BYTES: usize = 20_000;
 
 pub fn judge(error: &MontyException, limits: &Limits, names: &BTreeSet<String>) -> End {
     let (message, traceback) = (error.message().unwrap_or_default(), shorten(error.to_string()));
+    let named = message.split('\'').nth(1).unwrap_or_default();
     let advice = match error.exc_type() {
         ExcType::SystemExit if matches!(message, "" | "0") => return End::Returned,
         ExcType::TimeoutError if message.starts_with("time limit exceeded") => {
@@ -23,7 +26,8 @@ pub fn judge(error: &MontyException, limits: &Limits, names: &BTreeSet<String>) 
         ExcType::MemoryError if message.starts_with("memory limit exceeded") => {
             return End::Stopped(format!("{traceback}\n{}", limits.out_of_memory()));
         }
-        ExcType::NameError => match nearest(message.split('\'').nth(1).unwrap_or(""), names) {
+        ExcType::NameError if MODULES.contains(&named) => &format!("Add `import {named}`."),
+        ExcType::NameError => match nearest(named, names) {
             Some(name) => &format!("Did you mean {name}?"),
             None => RESTRICTED,
         },

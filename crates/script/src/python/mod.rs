@@ -2,16 +2,18 @@
 
 mod advice;
 mod output;
+mod prelude;
 mod values;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use monty::{Dump, FunctionCall, MontyRun, ResolveFutures, RunProgress, Session, SessionRef};
 use monty_types::{
-    CompileOptions, ExcType, ExtFunctionResult, MontyException, MontyObject, OsFunctionCall,
-    ResourceLimits, ResourceTracker,
+    CompileOptions, ExcType, ExtFunctionResult, MontyException, MontyObject, NameLookupResult,
+    OsFunctionCall, ResourceLimits, ResourceTracker,
 };
 use output::Output;
+use prelude::Prelude;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,27 +22,35 @@ use crate::{Call, End, Limits, Reply, Script, clock};
 
 const FILE: &str = "script.py";
 /// Raise it when [`Ledger`] changes. Monty's part of a snapshot has a version of its own.
-const SNAPSHOT_VERSION: u32 = 1;
+const SNAPSHOT_VERSION: u32 = 2;
 
 type Progress = Result<RunProgress, MontyException>;
 
 #[derive(Default)]
 pub struct Interpreter(Option<(Ledger, RunProgress)>);
 
-/// What is known of a script beside Monty's own state. Calls go by Monty's ids.
+/// What is known of a script beside Monty's own state.
 #[derive(Serialize, Deserialize)]
 struct Ledger {
     names: BTreeSet<String>,
     limits: Limits,
+    prelude: Prelude,
     output: Output,
-    calls: u64,
-    /// Made, and sent out when the script next waits.
-    queued: Vec<(u32, Call)>,
-    /// Sent out.
-    asked: Vec<u32>,
-    answered: VecDeque<(u32, Reply)>,
-    /// A failed call makes `gather` drop its other tasks, with whatever they had queued.
-    has_failures: bool,
+    calls: Calls,
+}
+
+/// Where each call stands, by its number.
+#[derive(Default, Serialize, Deserialize)]
+struct Calls {
+    count: u64,
+    /// Not awaited yet.
+    made: BTreeMap<u64, Call>,
+    /// Sent out when all tasks wait. With the id of its future.
+    started: Vec<((u64, u32), Call)>,
+    asked: Vec<(u64, u32)>,
+    /// Futures to resolve.
+    due: Vec<u32>,
+    replies: BTreeMap<u64, Reply>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,10 +83,9 @@ impl Interpreter {
     }
 
     fn start(&mut self, Script { code, names, limits }: Script) -> Response {
-        let (calls, queued, asked, answered, has_failures) = Default::default();
         let (names, output) = (names.into_iter().collect(), Output::new(limits.output));
-        let mut ledger =
-            Ledger { names, limits, output, calls, queued, asked, answered, has_failures };
+        let (prelude, code) = Prelude::put_before(&code, &names);
+        let mut ledger = Ledger { names, limits, prelude, output, calls: Calls::default() };
         let memory = usize::try_from(limits.memory).unwrap_or(usize::MAX);
         let tracker = ResourceTracker::new(
             ResourceLimits::default().max_duration(limits.time).max_memory(memory),
@@ -94,19 +103,18 @@ impl Interpreter {
             }
             progress = match progress {
                 Err(error) => {
+                    let error = ledger.prelude.hide_in(&error);
                     let end = advice::judge(&error, &ledger.limits, &ledger.names);
                     return ledger.end(end);
                 }
                 Ok(RunProgress::Complete(value)) => return ledger.complete(&value),
                 Ok(RunProgress::FunctionCall(call)) => ledger.call(call),
                 Ok(RunProgress::NameLookup(lookup)) => {
-                    let name = ledger.names.get(&lookup.name).cloned();
-                    let function = name.map(|name| MontyObject::Function { name, docstring: None });
-                    lookup.resume(function, ledger.output.writer())
+                    lookup.resume(NameLookupResult::Undefined, ledger.output.writer())
                 }
                 Ok(RunProgress::OsCall(call)) => match call.function_call {
                     OsFunctionCall::DateToday | OsFunctionCall::DateTimeNow(_) => {
-                        ledger.calls += 1;
+                        ledger.calls.count += 1;
                         break (RunProgress::OsCall(call), vec![Call::Clock]);
                     }
                     _ => {
@@ -114,12 +122,12 @@ impl Interpreter {
                         call.resume(refusal, ledger.output.writer())
                     }
                 },
-                Ok(RunProgress::ResolveFutures(futures)) if !ledger.answered.is_empty() => {
+                Ok(RunProgress::ResolveFutures(futures)) if !ledger.calls.due.is_empty() => {
                     ledger.deliver(futures)
                 }
                 Ok(RunProgress::ResolveFutures(futures)) => {
                     let calls;
-                    (ledger.asked, calls) = ledger.queued.drain(..).unzip();
+                    (ledger.calls.asked, calls) = ledger.calls.started.drain(..).unzip();
                     break (RunProgress::ResolveFutures(futures), calls);
                 }
             };
@@ -131,27 +139,54 @@ impl Interpreter {
 }
 
 impl Ledger {
+    /// Any name that is called and not defined comes here.
     fn call(&mut self, mut call: FunctionCall) -> Progress {
-        let name = std::mem::take(&mut call.function_name);
-        if !self.names.contains(&name) {
-            return call.resume(ExtFunctionResult::NotFound(name), self.output.writer());
-        }
-        match values::arguments(std::mem::take(&mut call.args), std::mem::take(&mut call.kwargs)) {
+        use MontyObject::{Dict, Int, String, Tuple};
+        let function = std::mem::take(&mut call.function_name);
+        let result = match (function.as_str(), std::mem::take(&mut call.args).as_mut_slice()) {
+            (prelude::MAKE, [String(name), Tuple(positional), Dict(keywords)])
+                if self.names.contains(name) =>
+            {
+                let keywords = std::mem::replace(keywords, Vec::new().into()).into_iter().collect();
+                self.make(name, values::arguments(std::mem::take(positional), keywords))
+            }
+            (prelude::START, [Int(number)])
+                if let Some(made) = self.calls.made.remove(&(*number as u64)) =>
+            {
+                self.calls.started.push(((*number as u64, call.call_id), made));
+                ExtFunctionResult::Future(call.call_id)
+            }
+            (prelude::TAKE, [Int(number)])
+                if let Some(reply) = self.calls.replies.remove(&(*number as u64)) =>
+            {
+                values::result(reply)
+            }
+            _ => ExtFunctionResult::NotFound(function),
+        };
+        call.resume(result, self.output.writer())
+    }
+
+    fn make(&mut self, name: &str, input: Result<Value, String>) -> ExtFunctionResult {
+        match input {
             Ok(input) => {
-                self.calls += 1;
-                self.queued.push((call.call_id, Call::Named { name, input }));
-                call.resume_pending(self.output.writer())
+                self.calls.count += 1;
+                self.calls
+                    .made
+                    .insert(self.calls.count, Call::Named { name: name.to_owned(), input });
+                MontyObject::Int(self.calls.count as i64).into()
             }
             Err(problem) => {
-                let message = Some(format!("{name}() {problem}"));
-                call.resume(MontyException::new(ExcType::TypeError, message), self.output.writer())
+                MontyException::new(ExcType::TypeError, Some(format!("{name}() {problem}"))).into()
             }
         }
     }
 
     fn answer(&mut self, waiting: RunProgress, mut replies: Vec<Reply>) -> Progress {
         let RunProgress::OsCall(call) = waiting else {
-            self.answered.extend(self.asked.drain(..).zip(replies));
+            for ((number, future), reply) in self.calls.asked.drain(..).zip(replies) {
+                self.calls.due.push(future);
+                self.calls.replies.insert(number, reply);
+            }
             return Ok(waiting);
         };
         let unreadable = || Reply::Failed("the clock cannot be read".to_owned());
@@ -163,19 +198,12 @@ impl Ledger {
         call.resume(result, self.output.writer())
     }
 
-    /// Hands over the values at the front, or else one failure: Monty switches tasks for a failure,
-    /// and loses one if a second follows before the first is raised.
+    /// Monty goes on first with the task that waited last. That one is kept back, so that tasks go
+    /// on in their order.
     fn deliver(&mut self, futures: ResolveFutures) -> Progress {
-        let values = self.answered.iter().take_while(|(_, it)| matches!(it, Reply::Value(_)));
-        let count = values.count();
-        self.has_failures |= count == 0;
-        let replies = self.answered.drain(..count.max(1));
-        let wanted = replies.filter(|(id, _)| futures.pending_call_ids().contains(id));
-        let results: Vec<_> = wanted.map(|(id, reply)| (id, values::result(reply))).collect();
-        if results.is_empty() {
-            return Ok(RunProgress::ResolveFutures(futures));
-        }
-        futures.resume(results, self.output.writer())
+        let count = (self.calls.due.len() - 1).max(1);
+        let results = self.calls.due.drain(..count).map(|id| (id, MontyObject::None.into()));
+        futures.resume(results.collect(), self.output.writer())
     }
 
     /// A script cannot catch these.
@@ -183,18 +211,16 @@ impl Ledger {
         if self.output.is_overfull() {
             return Some(self.limits.out_of_output());
         }
-        (self.calls > self.limits.calls).then(|| self.limits.out_of_calls())
+        (self.calls.count > self.limits.calls).then(|| self.limits.out_of_calls())
     }
 
     fn complete(mut self, value: &MontyObject) -> Response {
         if !matches!(value, MontyObject::None) {
             self.output.add_line(&value.to_string());
         }
-        let end = match (self.overrun(), self.queued.first()) {
+        let end = match (self.overrun(), self.calls.made.values().next()) {
             (Some(why), _) => End::Stopped(why),
-            (None, Some((_, Call::Named { name, .. }))) if !self.has_failures => {
-                End::Raised(advice::never_awaited(name))
-            }
+            (None, Some(Call::Named { name, .. })) => End::Raised(advice::never_awaited(name)),
             _ => End::Returned,
         };
         self.end(end)

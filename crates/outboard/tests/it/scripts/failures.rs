@@ -56,6 +56,14 @@ fn a_script_that_ignores_the_interpreters_time_limit_is_killed() {
 }
 
 #[test]
+fn a_script_computes_no_longer_than_its_session_may_work() {
+    let world = World::new().config("limits: { time: 0.5s, script: { time: 1h } }");
+    let ran = start(&world, &["--json"], "while True: pass").finish();
+    assert!(ran.result()["status"] != "done", "{ran}");
+    world.run(&["replay", &ran.id()]).ok();
+}
+
+#[test]
 fn a_confined_worker_that_is_killed_fails_only_its_own_call() {
     let world = World::new().config(&format!("{ON}\n{NO_HURRY}")).env("A_SECRET", "hidden");
     let mut running = world.start_playing(&[], &[code(SPIN), code("await Read(file_path='made')")]);
@@ -69,7 +77,7 @@ fn a_confined_worker_that_is_killed_fails_only_its_own_call() {
     let ran = running.finish().ok();
     assert!(ran.output(1).contains("killed by signal 9"), "{ran}");
     assert_eq!(inner(&ran)[0]["tool"], "Write");
-    assert!(ran.output(2).ends_with('x'), "{ran}");
+    assert_eq!(ran.output(2), "x");
     world.run(&["replay", &ran.id()]).ok();
 }
 

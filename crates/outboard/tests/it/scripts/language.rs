@@ -32,8 +32,17 @@ async def attempt(path):
     except RuntimeError:
         text = await Bash(command='echo no')
     datetime.date.today()
-    return text[-2:]
+    return text[:2]
 await asyncio.gather(*[attempt(p) for p in ['x', 'a.txt', 'y', 'z', 'a.txt']])";
+    let in_turn = "
+first, second = Bash(command='echo a >> turns'), Bash(command='echo b >> turns')
+await second
+await first
+await Read(file_path='turns')";
+    let in_order = "
+import asyncio
+async def say(n): print(await Bash(command=f'echo {n}'))
+await asyncio.gather(*[say(n) for n in range(4)])";
     let two_failures = "
 import asyncio
 try:
@@ -43,7 +52,9 @@ except RuntimeError as e:
 await Bash(command='echo after')";
     let cases = [
         (imports, "(no output)"),
-        (mixed, "['no', 'ne', 'no', 'no', 'ne']"),
+        (in_turn, "b\na"),
+        (in_order, "0\n1\n2\n3"),
+        (mixed, "['no', 'on', 'no', 'no', 'on']"),
         (two_failures, "caught\nafter"),
         ("tool = Bash\nawait tool({'command': 'echo $((6 * 7))'})", "42"),
         ("await Bash(command='echo oh; exit 3')", "Exit code 3\noh"),
@@ -88,6 +99,7 @@ fn mistakes_are_named_with_their_fix() {
         ("Bash(command='touch made')", "never awaited"),
         ("Read(file_path='a.txt').split()", "await"),
         ("await bash(command='ls')", "Did you mean Bash?"),
+        ("await asyncio.gather()", "Add `import asyncio`"),
         ("await Bash('ls')", "keyword arguments"),
         ("await Bash(command=b'ls')", "type bytes"),
         ("await Bash(command=float('nan'))", "only what JSON"),
@@ -96,6 +108,8 @@ fn mistakes_are_named_with_their_fix() {
         ("await code_execution(code='1')", "NameError"),
         ("import asyncio\nawait asyncio.gather(return_exceptions=True)", "catch its exception"),
         ("def f(:", "SyntaxError"),
+        ("await Glob(pattern='*')\ndef f(:", "line 2\n    def f(:"),
+        ("x = 1\nawait Read(file_path='x')", "line 2, in <module>\n    await Read("),
     ];
     expect("", true, &cases);
 }

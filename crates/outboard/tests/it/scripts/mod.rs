@@ -1,5 +1,6 @@
 //! Code mode: `code_execution` and `outboard script`.
 
+mod data;
 mod failures;
 mod language;
 mod waiting;

@@ -3,6 +3,7 @@
 mod report;
 mod tasks;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,12 @@ use outboard_core::Hash;
 use outboard_core::conversation::CallResult;
 use outboard_core::tool::BashInput;
 use outboard_sandbox::{Guest, ProcessEvent};
+use outboard_wire::file::{Audience, MAX_SCRIPT_BYTES};
 use outboard_wire::process::{Command, Exit, Output, Program, SpawnError};
 use outboard_wire::scan::Area;
 pub use report::Deadline;
 use tasks::Tasks;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use crate::gate::Call;
@@ -31,6 +33,8 @@ const INLINE_BYTES: u32 = 30_000;
 pub struct Shell {
     /// One for each command that may run at a time.
     turns: Arc<Semaphore>,
+    /// Each foreground command holds a clone while it runs.
+    foreground: Arc<()>,
     tasks: Tasks,
 }
 
@@ -43,7 +47,11 @@ struct Ran {
 
 impl Shell {
     pub fn new(max_parallel: usize) -> Shell {
-        Shell { turns: Arc::new(Semaphore::new(max_parallel)), tasks: Tasks::default() }
+        Shell {
+            turns: Arc::new(Semaphore::new(max_parallel)),
+            foreground: Arc::default(),
+            tasks: Tasks::default(),
+        }
     }
 
     pub async fn run(
@@ -55,20 +63,35 @@ impl Shell {
         interrupt: &CancellationToken,
     ) -> Result<CallResult, Lost> {
         let deadline = deadline(call, input, rights);
-        let waiting = tokio::time::timeout(deadline.after, self.turns.acquire());
-        let _turn = match interrupt.run_until_cancelled(waiting).await {
-            Some(Ok(turn)) => turn,
-            Some(Err(_)) => return Ok(report::no_turn(rights.max_parallel)),
+        let _turn = match interrupt.run_until_cancelled(self.turn(deadline.after)).await {
+            Some(Some(turn)) => (turn, Arc::clone(&self.foreground)),
+            Some(None) => return Ok(report::no_turn(rights.max_parallel)),
             None => return Ok(CallResult::interrupted("Not run: the user interrupted.")),
         };
         // Named for the call alone, so that a replay gets the same path.
         let name = Hash::of(format!("{} {}", call.id, input.command).as_bytes()).to_string();
         let file = format!("{}/logs/{}.log", Area::Session.mount_point(), &name[..10]);
-        let command = command(call, input, deadline, &file, INLINE_BYTES);
+        let inline = match call.audience {
+            Audience::Model => INLINE_BYTES,
+            Audience::Script => MAX_SCRIPT_BYTES as u32,
+        };
+        let command = command(call, input, deadline, &file, inline);
         Ok(match run_to_end(guest, command, interrupt, || ()).await? {
             Ok(ran) => report::foreground(call, input, &ran, &file, deadline),
             Err(error) => CallResult::error(format!("The command could not be started: {error}")),
         })
+    }
+
+    /// Gives up only on background tasks: the commands that a script gathers wait for each other.
+    async fn turn(&self, patience: Duration) -> Option<SemaphorePermit<'_>> {
+        let mut turn = pin!(self.turns.acquire());
+        loop {
+            match tokio::time::timeout(patience, &mut turn).await {
+                Ok(turn) => return turn.ok(),
+                Err(_) if Arc::strong_count(&self.foreground) > 1 => {}
+                Err(_) => return None,
+            }
+        }
     }
 
     /// Starts a background task, which leaves `place` when it ends.

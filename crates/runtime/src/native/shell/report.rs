@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use outboard_core::conversation::CallResult;
 use outboard_core::tool::BashInput;
+use outboard_wire::file::{Audience, MAX_SCRIPT_BYTES};
 use outboard_wire::process::{Captured, Ending, Exit, MAX_OUTPUT};
 
 use super::Ran;
@@ -71,12 +72,18 @@ pub fn foreground(
     deadline: Deadline,
 ) -> CallResult {
     let exit = &ran.exit;
-    let output = output(&exit.captured, file);
+    let for_script = call.audience == Audience::Script;
+    let is_too_long = for_script && !exit.captured.tail.is_empty();
+    let output = match is_too_long {
+        true => too_long(&exit.captured, file),
+        false => output(&exit.captured, file),
+    };
     let cross_device = exit.code != 0 && output.contains("cross-device link");
     let result = match (exit.ending, exit.code) {
         (Ending::Killed, _) => CallResult::interrupted(output)
             .with_remarks(["The user interrupted the command.".to_owned()]),
-        (Ending::Exited, 0) if output.is_empty() => CallResult::ok("(no output)"),
+        (Ending::Exited, _) if is_too_long => CallResult::error(output),
+        (Ending::Exited, 0) if output.is_empty() && !for_script => CallResult::ok("(no output)"),
         (Ending::Exited, 0) => CallResult::ok(output),
         (Ending::Exited, code) => {
             let is_answer = code == 1 && !call.is_check && answers_with_1(&input.command);
@@ -90,7 +97,9 @@ pub fn foreground(
     });
     let advice = cross_device.then(|| CROSS_DEVICE.to_owned());
     let cwd = exit.cwd.clone().filter(|cwd| *cwd != call.cwd && cwd.starts_with('/'));
-    let result = CallResult { exit_code: Some(exit.code), cwd, ..result };
+    // Without an exit code, a script gets an exception and not a part of the output.
+    let has_answered = !for_script || exit.ending == Ending::Exited && !is_too_long;
+    let result = CallResult { exit_code: has_answered.then_some(exit.code), cwd, ..result };
     result.with_remarks(deadline.explain(exit).into_iter().chain(moved).chain(advice))
 }
 
@@ -99,6 +108,14 @@ fn answers_with_1(command: &str) -> bool {
     let last = command.trim().rsplit(['|', ';', '\n']).next().unwrap_or_default().trim_start();
     let is_named = |name: &&str| last.strip_prefix(name).is_some_and(|rest| rest.starts_with(' '));
     !command.contains("&&") && ANSWER_WITH_1.iter().any(is_named)
+}
+
+fn too_long(captured: &Captured, file: &str) -> String {
+    let (total, saved, most) = (captured.total, captured.saved, MAX_SCRIPT_BYTES >> 20);
+    format!(
+        "The command ran and wrote {total} bytes, and a script gets at most {most} MiB from one \
+         call. The first {saved} are in {file}; filter them with Bash."
+    )
 }
 
 fn output(captured: &Captured, file: &str) -> String {
