@@ -11,7 +11,7 @@ use outboard_core::{SessionId, State, replay};
 use outboard_runtime::driver::Driver;
 use outboard_runtime::scripts::{Pool, Scripts};
 use outboard_runtime::service::Update;
-use outboard_runtime::{Journal, Result, Seat};
+use outboard_runtime::{Error, Journal, Result, Seat};
 use outboard_store::{Filter, InMemoryStore, Store};
 use tokio_util::sync::CancellationToken;
 
@@ -27,7 +27,7 @@ const MAX_OWNERS: usize = 100;
 pub async fn simulate(world: &World) -> Vec<String> {
     let (store, turns) = (InMemoryStore::default(), 1 + world.roll(6));
     let mut stale = Vec::new();
-    let mut is_done = false;
+    let mut last = None;
     for _ in 0..MAX_OWNERS {
         let mut owner = tokio::spawn(own(world.clone(), store.clone(), turns));
         let usurper = async {
@@ -38,7 +38,7 @@ pub async fn simulate(world: &World) -> Vec<String> {
         };
         tokio::select! {
             biased;
-            outcome = &mut owner => is_done = matches!(outcome.unwrap(), Some(Outcome::Done)),
+            outcome = &mut owner => last = outcome.unwrap(),
             // Its leases end, but it lives on and does not know.
             () = usurper => {
                 store.expire(SESSION);
@@ -46,21 +46,29 @@ pub async fn simulate(world: &World) -> Vec<String> {
                 stale.push(owner);
             }
         }
-        if is_done {
-            break;
+        match last {
+            Some(Ok(Outcome::Done)) => break,
+            // An owner that was thought dead has taken a lease since, and needs time to let it go.
+            Some(Err(Error::Store(outboard_store::Error::Owned { .. }))) => {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            _ => {}
         }
     }
     for owner in stale {
         owner.await.unwrap();
     }
-    if is_done { check(world, &store).await } else { vec!["the session never finished".into()] }
+    match last {
+        Some(Ok(Outcome::Done)) => check(world, &store).await,
+        last => vec![format!("the session never finished: {last:?}")],
+    }
 }
 
-/// One process's life. `None` if it crashed or failed.
-async fn own(world: World, inner: InMemoryStore, turns: u64) -> Option<Outcome> {
+/// One process's life. `None` if it crashed.
+async fn own(world: World, inner: InMemoryStore, turns: u64) -> Option<Result<Outcome>> {
     let crash = CancellationToken::new();
     let store = Arc::new(Crashing { inner, world: world.clone(), crash: crash.clone() });
-    crash.run_until_cancelled(resume(world, store, turns)).await?.ok()
+    crash.run_until_cancelled(resume(world, store, turns)).await
 }
 
 async fn resume(world: World, store: Arc<Crashing>, turns: u64) -> Result<Outcome> {
