@@ -297,8 +297,15 @@ const SCRIPT: &[Key] = &[
     key("memory", Amount, "The most memory. Default: 256m.", |l, n| {
         l.lower(n, units::room, |d| &mut d.config.limits.script.memory)
     }),
-    key("output", Amount, "The most that it prints. Default: 1m.", |l, n| {
-        l.lower(n, units::size, |d| &mut d.config.limits.script.output)
+    key("output", Amount, "The most that it prints, up to 8m. Default: 1m.", |l, n| {
+        // It must fit into one event of the log, however it is escaped.
+        let size = |text: &str| match units::size(text)? {
+            bytes if bytes <= 8 << 20 => Ok(bytes),
+            _ => {
+                Err(format!("{text} is too much; the most is 8m, and Write can put more in a file"))
+            }
+        };
+        l.lower(n, size, |d| &mut d.config.limits.script.output)
     }),
     key("calls", Amount, "The most calls. Default: 10000.", |l, n| {
         l.lower(n, units::count, |d| &mut d.config.limits.script.calls)

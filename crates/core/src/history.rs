@@ -2,7 +2,7 @@
 
 use crate::conversation::Call;
 use crate::event::{Body, Event};
-use crate::{Caller, EventId, Hash, State};
+use crate::{Caller, EventId, Hash, State, tool};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("there is no step {asked}: the session has steps 0 to {last}")]
@@ -11,12 +11,18 @@ pub struct NoSuchStep {
     pub last: u64,
 }
 
-/// The events up to and including a step. Step 0 ends with the first message.
+/// The events up to and including a step. Step 0 ends with the first message, or with the script
+/// that stands in its place.
 pub fn up_to_step(history: &[Event], step: u64) -> Result<&[Event], NoSuchStep> {
     let mut state = State::default();
     for (index, event) in history.iter().enumerate() {
-        if step == 0 && matches!(event.body, Body::Turn(_) | Body::Requested { .. }) {
-            return Ok(&history[..index]);
+        match &event.body {
+            _ if step > 0 => {}
+            Body::Requested { call, .. } if call.name == tool::CODE => {
+                return Ok(&history[..=index]);
+            }
+            Body::Turn(_) | Body::Requested { .. } => return Ok(&history[..index]),
+            _ => {}
         }
         state.apply(event);
         if step > 0 && state.steps() == step {

@@ -4,14 +4,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::process::{Process, crashed};
-use crate::protocol::{Request, Response, frame};
+use crate::process::{Process, crashed, too_much_at_once};
+use crate::protocol::{MAX_ROUND_BYTES, Request, Response, frame};
 use crate::python::Interpreter;
-use crate::{End, Limits, Reply, Script, Step};
+use crate::{Call, End, Limits, Reply, Script, Step};
 
 const MAX_IDLE: usize = 4;
 /// The interpreter's own limit comes first, since it can say where the script was.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// What a call takes in a log beside its arguments.
+const CALL_BYTES: usize = 250;
 
 /// Cloning is cheap, and shares the workers. None is started before a script needs it.
 #[derive(Clone)]
@@ -134,6 +137,13 @@ impl Run {
         self.calls += calls.len() as u64;
         if self.calls > self.limits.calls {
             return Err(self.limits.out_of_calls());
+        }
+        let size = |call: &Call| match call {
+            Call::Named { input, .. } => input.to_string().len() + CALL_BYTES,
+            Call::Clock => CALL_BYTES,
+        };
+        if calls.iter().map(size).sum::<usize>() > MAX_ROUND_BYTES {
+            return Err(too_much_at_once());
         }
         Ok(Step::Awaits(calls))
     }

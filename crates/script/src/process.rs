@@ -10,7 +10,7 @@ use monty_types::OOM_EXIT_CODE;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use crate::protocol::{MAX_RESPONSE_BYTES, Response};
+use crate::protocol::{MAX_RESPONSE_BYTES, MAX_ROUND_BYTES, Response};
 use crate::{Limits, worker};
 
 const MAX_LAST_WORDS: u64 = 600;
@@ -54,10 +54,7 @@ impl Process {
     /// Why an exchange failed, for the script's author.
     pub async fn explain(mut self, error: io::Error, limits: &Limits) -> String {
         match error.kind() {
-            io::ErrorKind::FileTooLarge => {
-                let most = MAX_RESPONSE_BYTES >> 20;
-                return format!("The script's calls hold more than {most} MiB at once; send less.");
-            }
+            io::ErrorKind::FileTooLarge => return too_much_at_once(),
             io::ErrorKind::InvalidData => return crashed("it answered nonsense"),
             _ => {}
         }
@@ -79,6 +76,13 @@ impl Process {
             (.., words) => crashed(words),
         }
     }
+}
+
+pub fn too_much_at_once() -> String {
+    let most = MAX_ROUND_BYTES >> 20;
+    format!(
+        "The script's next calls hold more than {most} MiB at once, so none of them ran. Send less."
+    )
 }
 
 pub fn crashed(cause: &str) -> String {

@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Call, End, Limits, Reply, Script};
 
-/// The longest frame that a worker may send, which bounds a snapshot and the calls of one step.
+/// The longest frame that a worker may send, which bounds a snapshot.
 pub const MAX_RESPONSE_BYTES: usize = 128 << 20;
+/// The calls that start together, as JSON. They must fit into one event of a log.
+pub const MAX_ROUND_BYTES: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {

@@ -1,5 +1,7 @@
 //! `fork` and `rewind`.
 
+use outboard_core::SessionId;
+use outboard_core::event::SessionKind;
 use serde_json::json;
 
 use crate::Result;
@@ -28,15 +30,20 @@ pub struct Rewind {
     revert_memory: bool,
 }
 
+async fn how_to_go_on(app: &App, id: SessionId) -> Result<String> {
+    let has_model = app.service.session(id).await?.summary.kind != SessionKind::Tools;
+    Ok(app.resume_command(id) + if has_model { " \"MESSAGE\"" } else { "" })
+}
+
 impl Fork {
     pub async fn run(self, app: &App) -> Result {
         let from = app.resolve(&self.id).await?;
         let id = app.service.fork(from, self.at).await?;
         let step = app.service.session(id).await?.summary.steps;
         if !app.json {
-            let resume = app.resume_command(id);
+            let resume = how_to_go_on(app, id).await?;
             term::err([Line::plain(format!(
-                "Forked {} at step {step}. `{resume} \"MESSAGE\"` goes on from there.",
+                "Forked {} at step {step}. `{resume}` goes on from there.",
                 from.short()
             ))]);
         }
@@ -49,11 +56,8 @@ impl Rewind {
     pub async fn run(self, app: &App) -> Result {
         let (id, step) = (app.resolve(&self.id).await?, self.to);
         let left = app.service.rewind(id, step, self.revert_memory).await?;
-        let resume = app.resume_command(id);
-        let said = format!(
-            "Rewound {} to step {step}. `{resume} \"MESSAGE\"` goes on from there.",
-            id.short()
-        );
+        let resume = how_to_go_on(app, id).await?;
+        let said = format!("Rewound {} to step {step}. `{resume}` goes on from there.", id.short());
         let mut lines = vec![Line::plain(said)];
         if !left.is_empty() {
             lines.push(Line::plain(match self.revert_memory {

@@ -1,10 +1,10 @@
 //! Running calls: through the gate, into the sandbox, and into the log with their checkpoint.
 
 use futures_util::future::join_all;
-use outboard_core::OpenCall;
 use outboard_core::conversation::CallResult;
 use outboard_core::event::{Body, Denial, DenialCode, Outcome};
-use outboard_core::tool::Tool;
+use outboard_core::tool::{CLOCK, Tool};
+use outboard_core::{OpenCall, State};
 use outboard_script::clock_reading;
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +21,9 @@ impl Driver {
         calls: Vec<OpenCall>,
         interrupt: &CancellationToken,
     ) -> Result<Flow> {
-        memory::look(&mut self.journal).await?;
+        if can_meet_memory(self.journal.state(), &calls) {
+            memory::look(&mut self.journal).await?;
+        }
         crate::skills::review_grants(&mut self.journal).await?;
         let mut permits = gate::admit(&mut self.journal, calls).await?;
         if let Some(permit) = permits.pop_if(|it| matches!(it.call().tool, Tool::Skill(_))) {
@@ -190,4 +192,12 @@ impl Driver {
         }
         Flow::Break(Outcome::Interrupted)
     }
+}
+
+/// A look at memory asks the database, which is much beside a call that needs no files.
+fn can_meet_memory(state: &State, calls: &[OpenCall]) -> bool {
+    let is_apart = |name: &str| {
+        [CLOCK, "TodoWrite", "WebFetch"].contains(&name) || state.functions().get(name).is_some()
+    };
+    state.skills().active().next().is_some() || !calls.iter().all(|open| is_apart(&open.call.name))
 }

@@ -55,6 +55,7 @@ pub async fn rewind(
     }
     journal.branch_from(kept, Body::Rewound { step });
     journal.flush().await?;
+    local.snapshots().forget(id);
     Ok(left)
 }
 

@@ -10,6 +10,12 @@ use crate::{End, Limits};
 const RESTRICTED: &str = "This is a restricted Python. For what it lacks, run python3 with Bash.";
 const GATHER: &str = "To keep going when a call fails, gather async functions of your own that \
     catch its exception.";
+const EXIT: &str = "To end early, `raise SystemExit`. To fail, raise any other exception.";
+const DENIAL: &str = "json.loads(str(e)) is a dict with code, reason and allowed.";
+const TEXT: &str = "Built-in tools return a str. If it holds JSON, use json.loads.";
+/// Monty's words for an operator or an argument that it does not have.
+const LACKS: [&str; 3] =
+    ["for %: 'str'", "argument is not supported", "coder.__init__() got an unexpected"];
 const MODULES: [&str; 8] =
     ["asyncio", "json", "re", "math", "datetime", "collections", "itertools", "functools"];
 /// A message can hold a whole result, and a traceback a whole line of code.
@@ -26,6 +32,11 @@ pub fn judge(error: &MontyException, limits: &Limits, names: &BTreeSet<String>) 
         ExcType::MemoryError if message.starts_with("memory limit exceeded") => {
             return End::Stopped(format!("{traceback}\n{}", limits.out_of_memory()));
         }
+        ExcType::NameError if matches!(named, "exit" | "quit") => EXIT,
+        ExcType::AttributeError if message.ends_with("'sys' has no attribute 'exit'") => EXIT,
+        ExcType::AttributeError if named == "PermissionError" => DENIAL,
+        ExcType::AttributeError if named == "str" && message.contains("'std") => TEXT,
+        ExcType::TypeError if message.starts_with("str indices must be integers") => TEXT,
         ExcType::NameError if MODULES.contains(&named) => &format!("Add `import {named}`."),
         ExcType::NameError => match nearest(named, names) {
             Some(name) => &format!("Did you mean {name}?"),
@@ -35,7 +46,7 @@ pub fn judge(error: &MontyException, limits: &Limits, names: &BTreeSet<String>) 
         ExcType::TypeError | ExcType::AttributeError if message.contains("coroutine") => {
             "Tools and functions are async: is an `await` missing?"
         }
-        ExcType::TypeError if message.contains("for %: 'str'") => RESTRICTED,
+        ExcType::TypeError if LACKS.iter().any(|words| message.contains(words)) => RESTRICTED,
         ExcType::NotImplementedError
         | ExcType::ImportError
         | ExcType::ModuleNotFoundError

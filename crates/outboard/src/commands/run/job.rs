@@ -124,7 +124,10 @@ impl<'a> Job<'a> {
     pub(super) fn recall(&self, row: SessionRow, answer: String) -> Ending {
         let mut watcher = lock(&self.watcher);
         watcher.begin(row.id, &row.summary);
-        let printed = watcher.pause(Some(&answer), false);
+        let printed = match row.summary.kind {
+            SessionKind::Tools => watcher.pause_script(Some(&answer)),
+            _ => watcher.pause(Some(&answer), false),
+        };
         let mut ending = Ending::new(row.id, row.summary, answer);
         ending.note(printed);
         ending
@@ -146,8 +149,10 @@ impl<'a> Job<'a> {
                 }
             };
             let answer = (outcome == Outcome::Done).then(|| answer(session).0);
-            let was_streamed = session.summary().kind != SessionKind::Tools;
-            lock(&self.watcher).pause(answer.as_deref(), was_streamed)?;
+            match session.summary().kind {
+                SessionKind::Tools => lock(&self.watcher).pause_script(answer.as_deref())?,
+                _ => lock(&self.watcher).pause(answer.as_deref(), true)?,
+            }
             let (Outcome::Waiting { approval }, Some(keyboard)) = (&outcome, &self.keyboard) else {
                 return Ok(outcome);
             };

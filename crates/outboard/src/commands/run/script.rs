@@ -53,7 +53,10 @@ fn read(path: &Path) -> Result<String> {
     if read.map_err(|cause| refuse(format!("cannot read the script: {cause}")))? > most {
         return Err(too_long());
     }
-    let code = task::decode(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let code = task::decode(&bytes)
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     match code.len() {
         _ if code.contains('\0') => Err(refuse("this is not text; save it as UTF-8".to_owned())),
         ..=MAX_CODE_BYTES => Ok(code),

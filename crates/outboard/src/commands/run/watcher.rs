@@ -71,6 +71,19 @@ impl Watcher {
             None => Ok(()),
         }
     }
+
+    /// What a script printed is data, and goes into a file or a pipe unchanged.
+    pub fn pause_script(&mut self, output: Option<&str>) -> crate::Result<()> {
+        let is_data = matches!(self, Watcher::Person(_)) && !term::stdout().is_terminal;
+        match output.filter(|output| is_data && !output.is_empty()) {
+            Some(output) => {
+                self.pause(Some(""), false)?;
+                term::verbatim(output)?;
+                term::verbatim(if output.ends_with('\n') { "" } else { "\n" })
+            }
+            None => self.pause(output, false),
+        }
+    }
 }
 
 impl Lines {

@@ -40,6 +40,16 @@ fn a_script_that_exhausts_the_interpreter_fails_alone() {
 }
 
 #[test]
+fn a_call_that_no_log_could_hold_fails_only_its_script() {
+    // Six bytes each in JSON.
+    expect(
+        "",
+        true,
+        &[("await Write(file_path='x', content='\\1' * 6_000_000)", "32 MiB at once")],
+    );
+}
+
+#[test]
 fn a_very_deep_value_ends_at_most_its_own_script() {
     let deep = "x = []\nfor n in range(100000): x = [x]\n";
     let calls = [code(&format!("{deep}x")), code(&format!("{deep}len(repr(x))")), code("6 * 7")];

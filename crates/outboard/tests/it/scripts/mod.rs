@@ -49,6 +49,13 @@ fn a_script_prints_on_stdout_and_changes_the_directory_only_with_apply() {
 }
 
 #[test]
+fn output_reaches_a_pipe_unchanged_and_a_terminal_as_text() {
+    let (world, source) = (World::new(), r"print('a,b\r\n\x1b[8m \n')");
+    assert_eq!(run(&world, source).ok().out(), "a,b\r\n\x1b[8m \n\n");
+    world.terminal("exec $OUTBOARD script ../job.py").expect("\n\\x1b[8m");
+}
+
+#[test]
 fn a_script_that_raises_keeps_its_output_and_fails_again_on_resume() {
     let world = World::new();
     let ran = run(&world, "print('so far')\n{}['key']").exits(1).says("line 2").says("KeyError");
@@ -64,7 +71,8 @@ fn files_are_read_as_people_save_them() {
     let source = "if True:\r\n    print('''é\r\nb''')\r\n";
     let utf16 = format!("\u{feff}{source}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin = source.chars().map(|character| character as u8).collect();
-    let forms: [Vec<u8>; 3] = [format!("\u{feff}{source}").into(), utf16, latin];
+    let forms: [Vec<u8>; 4] =
+        [format!("\u{feff}{source}").into(), source.replace('\n', "").into(), utf16, latin];
     for bytes in forms {
         assert_eq!(world.run_with_input(&["script", "-"], bytes).ok().out(), "é\nb\n");
     }

@@ -97,6 +97,23 @@ fn with_nobody_there_a_script_waits_and_a_refusal_is_raised_in_it() {
 }
 
 #[test]
+fn a_fork_or_a_rewind_of_a_waiting_script_runs_it_from_its_start() {
+    let world = World::new().config(crate::approval_commands::ASK);
+    let source =
+        "await Bash(command='echo x >> log')\nawait Bash(command='touch approved; cat log')";
+    let id = start(&world, &["--json"], source).finish().exits(3).id();
+    let fork = world.run(&["fork", &id]).ok().lacks("MESSAGE").out();
+    world.run(&["rewind", &id, "--to", "0"]).ok().lacks("MESSAGE");
+    assert!(!world.state().join("snapshots").join(&id).exists());
+    for id in [fork.lines().last().unwrap(), &id] {
+        world.run(&["resume", id]).exits(3);
+        world.run(&["approve", id]).ok();
+        assert_eq!(world.run(&["resume", id]).ok().out(), "x\n");
+        world.run(&["replay", id]).ok();
+    }
+}
+
+#[test]
 fn an_interrupted_script_goes_on_with_resume() {
     let world = world();
     let source = "
