@@ -340,3 +340,19 @@ fn money_stops_the_next_question_and_not_the_calls_already_paid_for() {
     log.run("a", CallResult::ok(""));
     assert_eq!(next(&log.state), Next::Stop(Outcome::BudgetSpent { budget: "limits.cost".into() }));
 }
+
+#[test]
+fn a_gather_that_has_brought_too_much_runs_no_further_call() {
+    let mut log = Log::with_task();
+    log.turn([call("s", tool::CODE, json!({ "code": "" }))]);
+    log.start("s");
+    let calls = (0..40).map(|n| read(&n.to_string())).collect();
+    log.add(Body::Awaited { script: "s".to_owned(), calls });
+    for n in 0..32 {
+        assert_eq!(log.verdict(), None);
+        log.run(&n.to_string(), CallResult::ok("x".repeat(8 << 20)));
+        log.events.truncate(1);
+    }
+    assert_eq!(log.verdict(), Some(DenialCode::InvalidInput));
+    assert!(log.state.script().unwrap().overrun().unwrap().contains("256 MiB"));
+}

@@ -8,7 +8,7 @@ use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{Body, Origin};
 use outboard_runtime::Journal;
 use outboard_runtime::ports::SystemClock;
-use outboard_script::{End, Limits, Pool, Script, Step};
+use outboard_script::{End, Limits, Pool, Reply, Script, Step};
 use outboard_store::{Actor, SqliteStore};
 use tokio::runtime::{Builder, Runtime};
 
@@ -46,6 +46,16 @@ pub fn start() {
         theirs,
         Some(0.05),
     );
+    let caller = Script { code: format!("await {CALL}"), ..script.clone() };
+    let with_a_call = || {
+        runtime.block_on(async {
+            let (mut run, _) = pool.start(caller.clone()).await;
+            let step = run.answer(vec![Reply::Value(json!(""))]).await;
+            assert!(matches!(step, Step::Ended { end: End::Returned, .. }), "{step:?}");
+        })
+    };
+    let calling = median((0..100).map(|_| time(with_a_call)));
+    row("the same with one call, answered at once", calling, "the same", theirs, Some(0.05));
     row("the first script, with its worker's start", cold, "the same", theirs, None);
 }
 

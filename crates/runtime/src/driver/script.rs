@@ -8,7 +8,6 @@ use futures_util::future::OptionFuture;
 use outboard_core::Caller;
 use outboard_core::conversation::CallResult;
 use outboard_core::event::{Body, Denial, DenialCode, Outcome};
-use outboard_core::script::Progress;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, Flow, GO_ON};
@@ -60,13 +59,11 @@ impl Driver {
         };
         let Some(advanced) = advanced else { return Ok(GO_ON) };
         Ok(match advanced {
-            None => {
-                let effects =
-                    self.journal.state().script().map(Progress::effects).unwrap_or_default();
-                self.end_script(CallResult::error(format!(
-                    "The script was still computing when the session's time ran out (limits.time).{effects}"
-                )))
-            }
+            // The event counts the time, so the loop stops. A resume runs the script again.
+            None => self.note(Body::Notice {
+                text: "The session's time (limits.time) ran out while a script was computing."
+                    .to_owned(),
+            }),
             Some(Advanced::Awaits(live, calls)) => {
                 self.live_scripts.insert(session, live);
                 self.note(Body::Awaited { script, calls })

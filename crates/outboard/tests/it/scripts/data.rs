@@ -1,5 +1,7 @@
 //! What built-in tools give a script: bare data and all of it, or else an exception.
 
+use outboard_testkit::web::{Reply, Server};
+
 use super::language::expect;
 use super::{run, start};
 use crate::support::*;
@@ -26,6 +28,22 @@ assert await Read(file_path='/mnt/memory/project/note.md') == 'kept\n'
     let ran = start(&world, &["--json"], source).finish().ok();
     assert_eq!(ran.output(1), "['', '', '', '']");
     world.run(&["replay", &ran.id(), "--execute"]).ok();
+}
+
+#[test]
+fn a_fetch_gives_the_whole_body_or_raises() {
+    let server = Server::plain(|request| match request.path() {
+        "/" => Reply::ok("application/json", json!(vec!["word"; 50_000]).to_string()),
+        _ => Reply::new(404, "gone"),
+    });
+    let host = server.at("127.0.0.1");
+    let world =
+        World::new().config(&format!("sandbox: {{ network: {{ allowed_hosts: ['{host}'] }} }}"));
+    let source = format!(
+        "import json\nprint(len(json.loads(await WebFetch(url='http://{host}/'))))\n\
+         await WebFetch(url='http://{host}/missing')"
+    );
+    assert_eq!(run(&world, &source).exits(1).says("RuntimeError").says("404").out(), "50000\n");
 }
 
 #[test]

@@ -68,9 +68,10 @@ fn a_script_that_ignores_the_interpreters_time_limit_is_killed() {
 #[test]
 fn a_script_computes_no_longer_than_its_session_may_work() {
     let world = World::new().config("limits: { time: 0.5s, script: { time: 1h } }");
-    let ran = start(&world, &["--json"], "while True: pass").finish();
-    assert!(ran.result()["status"] != "done", "{ran}");
+    let ran = start(&world, &["--json"], "while True: pass").finish().exits(4);
     world.run(&["replay", &ran.id()]).ok();
+    let world = world.config("limits: { script: { time: 0.1s } }");
+    world.run(&["resume", &ran.id()]).exits(1).says("limits.script.time");
 }
 
 #[test]
