@@ -65,13 +65,15 @@ impl Mirror {
         self.listen(watcher, &BTreeSet::new());
         let is_first = self.watches.is_empty();
         let (mut skipped, mut opened) = (Vec::new(), BTreeSet::new());
-        for (index, Put { store, path, content }) in puts.into_iter().enumerate() {
-            let Some(root) = self.roots.get(store) else { continue };
-            let key = (store, path.into_bytes());
+        // Nothing of `puts` is kept or freed until the end. Keys that lay scattered among the contents
+        // would keep those pages in the heap, and every command's fork would pay for them.
+        for (index, Put { store, path, content }) in puts.iter().enumerate() {
+            let Some(root) = self.roots.get(*store) else { continue };
+            let key = (*store, path.as_bytes().to_vec());
             let known = self.known.get(&key).copied();
             opened.extend(known.map(|_| key.clone()));
             match (file::put(root, &key.1, known, content.as_ref()), content) {
-                (Ok(true), Some(content)) => _ = self.known.insert(key, Print::of(&content)),
+                (Ok(true), Some(content)) => _ = self.known.insert(key, Print::of(content)),
                 (Ok(true), None) => _ = self.known.remove(&key),
                 (result, _) => {
                     skipped.push(Skipped { index, error: result.err().map(|it| it.to_string()) });
