@@ -33,7 +33,13 @@ impl Error {
             Error::Usage(_) | Error::Config(_) | Error::NoSuchStep(_) => true,
             Error::Model(error) => matches!(error.kind, outboard_model::ErrorKind::Config),
             Error::Store(error) => {
-                matches!(error, Store::NotFound { .. } | Store::Ambiguous { .. } | Store::Secret(_))
+                matches!(
+                    error,
+                    Store::NotFound { .. }
+                        | Store::Ambiguous { .. }
+                        | Store::Secret(_)
+                        | Store::BadAddress(_)
+                )
             }
             _ => false,
         }

@@ -86,6 +86,8 @@ pub enum Error {
     Blob(#[from] BlobError),
     #[error(transparent)]
     Export(#[from] ExportError),
+    #[error("OUTBOARD_DATABASE_URL cannot be used: {0}")]
+    BadAddress(String),
     /// The store itself failed. The text names the cause and the fix.
     #[error("{0}")]
     Storage(String),

@@ -1,9 +1,11 @@
 //! The real binary on a shared PostgreSQL database.
 
 use outboard_testkit::postgres::{PASSWORD, Postgres};
+use outboard_testkit::provider::{Answer, Api, Provider};
 
 use crate::memory_commands::put;
-use crate::memory_sessions::cat;
+use crate::memory_sessions::{cat, write};
+use crate::providers::using;
 use crate::support::*;
 
 const URL: &str = "OUTBOARD_DATABASE_URL";
@@ -76,6 +78,7 @@ fn migrate_copies_a_home_and_leaves_it_usable() {
     let patch = world.run(&["diff", &id]).ok().out();
     put(&world, "user/mine.md", "tabs\n").ok();
     assert!(world.run(&["migrate"]).to_string().contains(URL));
+    world.shell(&format!("{URL}=db.example $OUTBOARD migrate")).exits(2).says("must look like");
 
     let world = world.env(URL, &server.url(&server.database()));
     assert_eq!(world.run(&["migrate", "--json"]).ok().last("migrated")["sessions"], 1);
@@ -85,4 +88,23 @@ fn migrate_copies_a_home_and_leaves_it_usable() {
     world.run(&["audit", "verify"]).ok();
     world.run(&["rm", &id]).ok();
     assert_eq!(world.env(URL, "").run(&["diff", &id]).ok().out(), patch);
+}
+
+#[test]
+fn a_migrated_session_takes_no_other_file_for_a_version_that_was_renumbered() {
+    let server = Postgres::shared();
+    let url = server.url(&server.database());
+    put(&person("bob", &url), "user/diary.md", "bob-only\n").ok();
+    let (tool, input) = write("/mnt/memory/project/MEMORY.md", "new\n");
+    let provider =
+        Provider::queue([Answer::text("Hi."), Answer::call(tool, input), Answer::text("Bye.")]);
+    let world = using(&provider, Api::Messages, World::new());
+    put(&world, "project/MEMORY.md", "old\n").ok();
+    let id = world.run(&["run", "--json", "Go."]).ok().id();
+
+    let world = world.env(URL, &url);
+    world.run(&["migrate"]).ok().prints("new numbers");
+    world.run(&["resume", &id, "Go on."]).ok();
+    assert_eq!(cat(&world, "project/MEMORY.md"), "new\n");
+    assert!(!provider.requests()[1].mentions("bob-only"));
 }

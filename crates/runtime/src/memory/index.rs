@@ -63,10 +63,7 @@ pub async fn tell(journal: &mut Journal) -> Result<()> {
             continue;
         };
         let (start, is_all) = start_of(now.content());
-        let before = match known {
-            Some(known) => view.memory.version(known).await?,
-            None => None,
-        };
+        let before = view.logged(&mount.store, INDEX, known).await?;
         trace.files.push(touch(&now, How::Index { whole: is_all && before.is_none() }));
         match before.map(|before| start_of(before.content()).0) {
             Some(before) if before == start => {}

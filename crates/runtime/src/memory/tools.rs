@@ -111,7 +111,7 @@ pub async fn write(journal: &mut Journal, permit: Permit, scope: &str) -> Result
     let Some((mount, path)) = terms.mounts.locate(scope).filter(|(_, path)| !path.is_empty())
     else {
         let stores: Vec<&str> = terms.mounts.iter().map(|mount| mount.path.as_str()).collect();
-        let text = format!("{scope} cannot be a file. Write in one of {}.", stores.join(", "));
+        let text = format!("{scope} is not inside a store. Write in one of {}.", stores.join(", "));
         ending(CallResult::error(text)).record(journal, journal.memory().trace(), Vec::new());
         return Ok(());
     };
@@ -170,14 +170,11 @@ async fn save(
 async fn base(view: &View, mount: &Mount, path: &str, text: &str) -> Result<Option<u64>> {
     let seen =
         view.sight.seen.get(&(mount.store.clone(), path.to_owned())).copied().unwrap_or_default();
-    let Some(maybe) = seen.maybe else { return Ok(seen.surely) };
-    let (later, earlier) = match seen.surely {
-        Some(surely) => (view.memory.version(maybe).await?, view.memory.version(surely).await?),
-        None => (view.memory.version(maybe).await?, None),
-    };
-    let [earlier, later] =
-        [&earlier, &later].map(|it| it.as_ref().map_or(&[][..], Version::content));
-    Ok(if builds_on(text.as_bytes(), earlier, later) { Some(maybe) } else { seen.surely })
+    let surely = view.logged(&mount.store, path, seen.surely).await?;
+    let maybe = view.logged(&mount.store, path, seen.maybe).await?;
+    let earlier = surely.as_ref().map_or(&[][..], Version::content);
+    let maybe = maybe.filter(|later| builds_on(text.as_bytes(), earlier, later.content()));
+    Ok(maybe.or(surely).map(|version| version.number))
 }
 
 fn add(stored: &mut Stored, place: &str, version: &Version) {

@@ -19,10 +19,23 @@ pub struct View {
 impl View {
     /// It may be a deletion.
     pub async fn file(&self, store: &str, path: &str) -> Result<Option<Version>> {
-        Ok(match self.sight.own.get(&(store.to_owned(), path.to_owned())) {
-            Some(own) => self.memory.version(*own).await?,
+        let own = self.sight.own.get(&(store.to_owned(), path.to_owned())).copied();
+        Ok(match self.logged(store, path, own).await? {
             None => self.memory.file(store, path, Some(self.sight.clock)).await?,
+            own => own,
         })
+    }
+
+    /// A version of this file that the log names. After a `migrate` that gave versions new numbers,
+    /// the number may be another file's, even another person's.
+    pub async fn logged(
+        &self,
+        store: &str,
+        path: &str,
+        number: Option<u64>,
+    ) -> Result<Option<Version>> {
+        let Some(number) = number else { return Ok(None) };
+        Ok(self.memory.version(number).await?.filter(|it| it.store == store && it.path == path))
     }
 
     /// The files at or below `path`, or with "" all of them, in order.
@@ -32,7 +45,8 @@ impl View {
             versions.into_iter().map(|it| (key(&it), it)).collect();
         for (own, number) in &self.sight.own {
             if stores.contains(&own.0) && (path.is_empty() || below(&own.1, path).is_some()) {
-                files.extend(self.memory.version(*number).await?.map(|it| (own.clone(), it)));
+                let version = self.logged(&own.0, &own.1, Some(*number)).await?;
+                files.extend(version.map(|it| (own.clone(), it)));
             }
         }
         Ok(files.into_values().filter(|version| version.file.is_some()).collect())
@@ -74,7 +88,7 @@ impl Files {
         for (key, number) in view.sight.own.iter().filter(|(key, _)| stores.contains(&key.0)) {
             if self.own.get(key) != Some(number) {
                 self.own.insert(key.clone(), *number);
-                changed.extend(view.memory.version(*number).await?);
+                changed.extend(view.logged(&key.0, &key.1, Some(*number)).await?);
             }
         }
         let take = |version: Version| {

@@ -28,7 +28,7 @@ pub(super) struct Address {
 }
 
 fn refuse(why: impl std::fmt::Display) -> Error {
-    Error::Storage(format!("OUTBOARD_DATABASE_URL cannot be used: {why}"))
+    Error::BadAddress(why.to_string())
 }
 
 impl Address {
