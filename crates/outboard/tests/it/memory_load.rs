@@ -3,7 +3,7 @@
 //!
 //! Every write adds one word that no other has, so a count of the words tells what became of each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -21,6 +21,9 @@ const FILES: [&str; 5] = ["a.md", "b.md", "c.md", "d.md", "e.md"];
 const CONTESTED: &str = "contested.md";
 /// What a session writes between two messages.
 const WRITES_PER_ROUND: usize = 20;
+
+/// The text of each write that was kept as a conflict, by its session and step.
+type Conflicts = HashMap<(String, u64), String>;
 
 struct Load {
     world: World,
@@ -64,8 +67,8 @@ impl Load {
             .collect()
     }
 
-    /// `stored` gives the text of all the files, and that of all the conflicts.
-    fn run(&self, name: &str, stored: impl Fn() -> (String, String)) -> Tally {
+    /// `stored` gives the text of all the files, and the conflicts.
+    fn run(&self, name: &str, stored: impl Fn() -> (String, Conflicts)) -> Tally {
         let began = Instant::now();
         let mut writers: Vec<Writer> =
             (0..self.sessions).map(|who| Writer::new(self, who)).collect();
@@ -80,7 +83,6 @@ impl Load {
         let (files, conflicts) = stored();
         let mut counts = HashMap::<&str, usize>::new();
         files.split_whitespace().for_each(|word| *counts.entry(word).or_default() += 1);
-        let in_conflicts: HashSet<&str> = conflicts.split_whitespace().collect();
         let mut tally =
             Tally { kills: writers.iter().map(|it| it.kills).sum(), ..Tally::default() };
         for (writer, made) in
@@ -91,9 +93,13 @@ impl Load {
                 result["is_error"] == true
                     || result["exit_code"].as_i64().is_some_and(|code| code != 0)
             });
+            // Only its own counts: another's conflict may hold the word as part of its base.
+            let conflict = conflicts.get(&(writer.id.clone().unwrap(), made.step));
+            let is_conflict =
+                conflict.is_some_and(|text| text.split_whitespace().any(|it| it == word));
             tally.writes += 1;
-            *match (counts.get(word), in_conflicts.contains(word), failed) {
-                (Some(2..), ..) => &mut tally.repeated,
+            *match (counts.get(word), is_conflict, failed) {
+                (Some(2..), ..) | (Some(_), true, _) => &mut tally.repeated,
                 (None, true, _) if made.is_contested => &mut tally.conflicts,
                 (None, true, _) => &mut tally.needless_conflicts,
                 (_, _, Some(true)) => &mut tally.refused,
@@ -226,6 +232,22 @@ impl<'a> Writer<'a> {
     }
 }
 
+/// Also those that their session's next write has closed.
+fn conflicts(world: &World) -> Conflicts {
+    let log = world.run(&["memory", "log", "--json"]).ok().json();
+    let numbers = log.iter().filter(|it| it["kind"] == "conflict");
+    let numbers: Vec<String> = numbers.map(|it| it["version"].to_string()).collect();
+    let read = |page: &[String]| {
+        let page = page.iter().map(String::as_str);
+        world.run(&Vec::from_iter(["memory", "cat", "--json"].into_iter().chain(page))).ok().json()
+    };
+    let entry = |version: Value| {
+        let text = |field: &str| version[field].as_str().unwrap().to_owned();
+        ((text("session_id"), version["step"].as_u64().unwrap()), text("content"))
+    };
+    numbers.chunks(500).flat_map(read).map(entry).collect()
+}
+
 fn nothing_is_lost(name: &str, world: World) {
     let load = Load::new(world, MEMORY);
     let (world, files) = (&load.world, load.first_files());
@@ -233,11 +255,8 @@ fn nothing_is_lost(name: &str, world: World) {
         put(world, &format!("{MEMORY}/{name}"), text).ok();
     }
     let tally = load.run(name, || {
-        let conflicts = world.run(&["memory", "conflicts", "--all", "--json"]).ok().json();
-        (
-            files.iter().map(|(name, _)| cat(world, &format!("{MEMORY}/{name}"))).collect(),
-            conflicts.iter().map(|it| it["content"].as_str().unwrap()).collect(),
-        )
+        let texts = files.iter().map(|(name, _)| cat(world, &format!("{MEMORY}/{name}")));
+        (texts.collect(), conflicts(world))
     });
     assert_eq!(tally.kept_once + tally.conflicts, tally.writes, "{tally:?}");
     assert!(tally.kills > 0);
@@ -264,7 +283,8 @@ fn on_directory_the_last_writer_wins_and_writes_are_lost() {
     let files = load.first_files();
     files.iter().for_each(|(name, text)| load.world.write(shared.join(name), text));
     let tally = load.run("a shared directory", || {
-        (files.iter().map(|(name, _)| load.world.read(shared.join(name))).collect(), String::new())
+        let texts = files.iter().map(|(name, _)| load.world.read(shared.join(name)));
+        (texts.collect(), Conflicts::new())
     });
     assert!(tally.lost > 0, "{tally:?}");
 }
