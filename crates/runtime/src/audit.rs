@@ -8,7 +8,7 @@ pub use outboard_core::audit::{Kind, Line, Objection, Query};
 pub use outboard_core::redact::{MAX_SECRET_BYTES, Secret};
 use outboard_core::{Hash, SessionId};
 pub use outboard_policy::rules::Verdict;
-pub use outboard_store::audit::{Fault, Head, Tombstone, Verification};
+pub use outboard_store::audit::{Fault, Head, InMemory, Tombstone, Verification};
 
 use crate::Result;
 use crate::service::Options;
@@ -64,4 +64,5 @@ pub struct Redaction {
     pub files: Vec<String>,
     /// Unrelated sessions that still hold it.
     pub elsewhere: Vec<SessionId>,
+    pub memory: InMemory,
 }

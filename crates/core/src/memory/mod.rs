@@ -18,7 +18,7 @@ pub use self::limits::*;
 pub use self::merge::{Clash, merge};
 pub use self::mounts::{Access, Mount, Mounts};
 pub use self::sight::{How, INDEX, Key, Seen, Sight, Touch, Trace, builds_on};
-pub use self::write::{Decision, decide, describe_change};
+pub use self::write::{Decision, decide, describe_change, settles};
 use crate::SessionId;
 
 /// What a path holds. Clones share the bytes.
@@ -41,7 +41,7 @@ impl fmt::Debug for File {
     }
 }
 
-/// One write to one path. Only `closed` ever changes.
+/// One write to one path. Only `closed` ever changes, and what a redaction masks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
     /// The tenant's clock, which counts versions from 1 in the order of their commits.

@@ -31,6 +31,27 @@ fn appends_and_insertions_at_one_place_are_both_kept() {
 }
 
 #[test]
+fn only_a_write_that_deals_with_a_conflict_settles_it() {
+    let file = |text: &str| (text != "gone").then(|| File::new(text.replace('|', "\n")));
+    for (lost, before, after, expected) in [
+        ("a|mine|c|", "a|theirs|c|", "a|both|c|", true),
+        ("a|mine|c|", "a|theirs|c|", "a|theirs|mine|c|", true),
+        ("a|mine|c|", "a|theirs|c|", "gone", true),
+        ("a|mine|c|", "gone", "anew|", true),
+        ("gone", "a|theirs|c|", "gone", true),
+        ("a|mine|c|", "a|theirs|c|", "a|theirs|c|more|", false),
+        ("a|mine|c|", "a|theirs|c|", "A|theirs|C|", false),
+        ("a|mine|c|", "a|theirs|c|later|", "a|theirs|c|LATER|", false),
+        ("a|mine||c|", "a|theirs|c|", "a|theirs|c||", false),
+        ("gone", "a|theirs|c|", "a|theirs|c|more|", false),
+    ] {
+        let files = ["a|b|c|", lost, before, after].map(file);
+        let [base, lost, before, after] = files.each_ref().map(Option::as_ref);
+        assert_eq!(settles(base, lost, before, after), expected, "{files:?}");
+    }
+}
+
+#[test]
 fn appends_need_no_final_newline() {
     check("a", "a|t", "a|o", Some("a|t|o"));
     check("a", "a|t|", "a|o|", Some("a|t|o|"));

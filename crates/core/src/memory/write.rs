@@ -1,5 +1,6 @@
 //! What a write becomes, given what was committed since its base, and what its writer is told.
 
+use std::collections::HashSet;
 use std::fmt::Write as _;
 
 use super::{File, Version, align, merge};
@@ -75,6 +76,44 @@ pub fn decide(base: Option<&File>, ours: Option<&File>, head: Option<&Version>) 
     }
 }
 
+/// Whether a writer who failed to make `base` into `lost` has dealt with that by making `before`
+/// into `after`: by changing a contested line, or by adding one of the lines that were lost.
+pub fn settles(
+    base: Option<&File>,
+    lost: Option<&File>,
+    before: Option<&File>,
+    after: Option<&File>,
+) -> bool {
+    let (Some(before), Some(after)) = (before, after) else { return true };
+    let Some(lost) = lost else { return false };
+    let base = base.map_or(&[][..], |base| &base.content);
+    let clash = match merge(base, &before.content, &lost.content) {
+        // Such a file is not merged by lines.
+        Err(clash) if clash.lines.is_empty() => return true,
+        merged => merged.err().unwrap_or_default(),
+    };
+    let [base, lost, before, after] =
+        [base, &lost.content, &before.content, &after.content].map(align::lines);
+    let contested: HashSet<usize> = align::hunks(&base, &before)
+        .into_iter()
+        .filter(|hunk| has_any(hunk, &clash.lines))
+        .flat_map(|hunk| hunk.new)
+        .collect();
+    let missed = align::hunks(&base, &lost).into_iter().flat_map(|hunk| &lost[hunk.new]);
+    let missed: HashSet<_> =
+        missed.map(|line| line.trim_ascii()).filter(|line| !line.is_empty()).collect();
+    align::hunks(&before, &after).into_iter().any(|mut hunk| {
+        hunk.old.any(|line| contested.contains(&line))
+            || after[hunk.new].iter().any(|line| missed.contains(line.trim_ascii()))
+    })
+}
+
+/// Whether it changes one of these old lines, which are sorted.
+fn has_any(hunk: &align::Hunk, lines: &[usize]) -> bool {
+    let next = lines.get(lines.partition_point(|line| *line < hunk.old.start));
+    next.is_some_and(|line| hunk.old.contains(line))
+}
+
 /// The lines that differ, marked `-` and `+`, and abridged if they are many.
 pub fn describe_change(old: &[u8], new: &[u8]) -> String {
     show(old, new, &[])
@@ -85,8 +124,7 @@ fn show(old: &[u8], new: &[u8], only: &[usize]) -> String {
     let (old, new) = (align::lines(old), align::lines(new));
     let mut text = String::new();
     for hunk in align::hunks(&old, &new) {
-        let next = only.get(only.partition_point(|line| *line < hunk.old.start));
-        if only.is_empty() || next.is_some_and(|line| hunk.old.contains(line)) {
+        if only.is_empty() || has_any(&hunk, only) {
             let _ = writeln!(text, "@ line {}", hunk.new.start + 1);
             for (mark, lines) in [('-', &old[hunk.old]), ('+', &new[hunk.new])] {
                 for line in lines {

@@ -25,7 +25,7 @@ fn all_end(pids: &[u32]) {
     });
 }
 
-fn wait_for_sleep(running: &Running) -> u32 {
+pub fn wait_for_sleep(running: &Running) -> u32 {
     let is_sleep = |pid: &u32| {
         std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "sleep\n")
     };

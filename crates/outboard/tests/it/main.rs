@@ -17,6 +17,7 @@ mod limits;
 mod mcp_command;
 mod memory_commands;
 mod memory_load;
+mod memory_redaction;
 mod memory_sessions;
 mod other_commands;
 mod policy_command;

@@ -2,6 +2,7 @@
 
 use outboard_testkit::provider::{Answer, Api, Provider};
 
+use crate::crashes::wait_for_sleep;
 use crate::memory_commands::put;
 use crate::providers::using;
 use crate::support::*;
@@ -50,7 +51,7 @@ fn resume(world: &World, id: &str) -> Ran {
 }
 
 /// Plays calls, of which one waits for [`MEANWHILE`] while `meanwhile` runs.
-fn around(world: World, calls: &[Call], meanwhile: impl FnOnce(&World)) -> (World, Ran) {
+pub fn around(world: World, calls: &[Call], meanwhile: impl FnOnce(&World)) -> (World, Ran) {
     let signals = world.path("signals");
     world.write(signals.join("keep"), "");
     let world =
@@ -63,7 +64,7 @@ fn around(world: World, calls: &[Call], meanwhile: impl FnOnce(&World)) -> (Worl
     (world, ran)
 }
 
-const MEANWHILE: &str = "touch /signals/waiting; until [ -e /signals/go ]; do sleep 0.01; done";
+pub const MEANWHILE: &str = "touch /signals/waiting; until [ -e /signals/go ]; do sleep 0.01; done";
 
 #[test]
 fn file_tools_serve_memory_under_every_alias_without_a_sandbox() {
@@ -259,6 +260,7 @@ fn a_write_merges_from_what_was_read_before_a_resume_and_a_conflict_is_told() {
             &[read(NOTES)],
             &[bash("true"), write(NOTES, "A\nb\nc\n"), read(NOTES)],
             &[write(NOTES, "A\nb\nmine\n"), edit(NOTES, "b", "B")],
+            &[edit(NOTES, "theirs", "theirs and mine")],
         ],
     );
     put(&world, "project/notes.md", "a\nb\nC\n").ok();
@@ -270,6 +272,10 @@ fn a_write_merges_from_what_was_read_before_a_resume_and_a_conflict_is_told() {
     assert_eq!(last.step(5)["is_error"], true);
     has(last.output(5), "+theirs");
     assert_eq!(cat(&world, NOTES), "A\nB\ntheirs\n");
+    // Its edit of another line did nothing about the line that it lost.
+    world.run(&["memory", "conflicts"]).ok().prints("+mine");
+    resume(&world, &first.id());
+    world.run(&["memory", "conflicts"]).ok().says("No open conflicts");
 }
 
 #[test]
@@ -339,18 +345,19 @@ fn a_deletion_against_an_edit_is_a_conflict_and_the_file_comes_back() {
 #[test]
 fn a_command_that_is_run_again_writes_once() {
     let world = World::new();
-    let mut running = world.start_playing(&[], &[bash(&format!("echo once >> {NOTES}; sleep 1"))]);
+    let signals = world.path("signals");
+    world.write(signals.join("keep"), "");
+    // A writable volume would keep it from running again.
+    let world =
+        world.config(&format!("sandbox: {{ volumes: ['{}:/signals:ro'] }}", signals.display()));
+    let command = format!("echo once >> {NOTES}; [ -e /signals/again ] || sleep 600");
+    let mut running = world.start_playing(&[], &[bash(&command)]);
     let id = running.id();
-    running.expect("\"started\"");
-    eventually("the sleep", || {
-        let is_sleep = |pid| {
-            std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "sleep\n")
-        };
-        descendants(running.pid()).into_iter().any(is_sleep).then_some(())
-    });
+    wait_for_sleep(&running);
     running.signal(Signal::KILL);
     running.finish();
-    world.run(&["resume", &id]).ok();
+    world.write(signals.join("again"), "");
+    assert_eq!(world.run(&["resume", "--json", &id]).ok().step(1)["exit_code"], 0);
     assert_eq!(cat(&world, NOTES), "once\n");
 }
 
@@ -385,6 +392,17 @@ fn more_files_than_one_step_takes_are_stored_by_the_end() {
         world.play(&[bash("cd /mnt/memory/team; for n in {1..10050}; do echo $n > $n; done")]);
     has(run.ok().output(1), "not saved yet");
     assert_eq!(world.run(&["memory", "ls", "--json", "team"]).json().len(), 10_050);
+}
+
+/// Every command begins with a fork of the guest, which costs what the guest has in its heap.
+#[test]
+fn the_guest_keeps_no_contents_in_its_heap() {
+    let world = World::new();
+    let text = "a line of notes\n".repeat(256);
+    (0..1000).for_each(|n| world.write(world.path(&format!("claude/memory/{n}.md")), &text));
+    world.shell("$OUTBOARD memory import ../claude").ok();
+    let run = world.play(&[bash("true"), bash("grep RssAnon /proc/1/status | tr -dc 0-9")]).ok();
+    assert!(run.output(2).parse::<u64>().unwrap() < 2000, "{run}");
 }
 
 #[test]

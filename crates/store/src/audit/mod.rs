@@ -2,6 +2,7 @@
 //! and all else is written once on top of them.
 
 mod ledger;
+mod memory;
 mod reader;
 mod redact;
 mod verify;
@@ -12,6 +13,7 @@ use async_trait::async_trait;
 use outboard_core::{EventId, Hash, SessionId};
 
 pub use self::ledger::{Act, Cause, Entry, Head, LedgerRow, Tombstone, tombstones};
+pub use self::memory::InMemory;
 pub use self::reader::{Reader, Record, record};
 pub use self::redact::{Redacted, redact};
 pub use self::verify::{Fault, Verification, verify};

@@ -6,7 +6,7 @@ use outboard_core::event::{Body, Event, Summary};
 use outboard_core::redact::{Secret, void_thinking};
 use outboard_core::{EventId, Hash, SessionId, State};
 
-use super::{AuditLog, Cause, Reader, Rewrite, reachable};
+use super::{AuditLog, Cause, InMemory, Reader, Rewrite, memory, reachable};
 use crate::{Batch, Error, Lease, Result, Store, json};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,10 +17,11 @@ pub struct Redacted {
     pub trees: BTreeSet<Hash>,
     /// Unrelated sessions that hold it too, and were left alone.
     pub elsewhere: BTreeSet<SessionId>,
+    pub memory: InMemory,
 }
 
 /// Masks the secret in the session, and in all that are linked to it as forks or sub-agents, in
-/// either direction. Refused while any of them runs. Repeating it is harmless.
+/// either direction, and in their memory files. Refused while any runs. Repeating it is harmless.
 pub async fn redact(
     store: &dyn Store,
     session: SessionId,
@@ -41,12 +42,15 @@ pub async fn redact(
         leases.push(store.acquire(tip.session, "a redaction").await?);
     }
 
-    let mut redacted = Redacted::default();
+    let (mut redacted, mut touched, at) = (Redacted::default(), BTreeSet::new(), cause.at);
     for &member in &family {
         let (mut reader, mut count) = (Reader::of(log, &[member], i64::MIN), 0);
         while let Some(record) = reader.next().await? {
             count += u64::from(secret.scrub(&record.event.body)?.is_some());
             redacted.trees.extend(record.event.tree);
+            if let Body::Memory(trace) = &record.event.body {
+                touched.extend(trace.files.iter().map(|it| (it.store.clone(), it.path.clone())));
+            }
         }
         redacted.events.extend((count > 0).then_some((member, count)));
     }
@@ -63,7 +67,10 @@ pub async fn redact(
     }
     log.rewrite(rewrite).await?;
     drop(leases);
+    let in_memory = memory::redact(&store.memory(), &family, touched, secret, at).await;
+    // Whatever became of memory, the log's old text must go.
     log.purge().await?;
+    redacted.memory = in_memory?;
 
     // Read afresh, so that a fork made meanwhile is looked at too.
     for tip in log.tips().await?.iter().filter(|tip| !family.contains(&tip.session)) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use outboard_core::memory::{
     Author, Closed, Closing, Decision, File, Kind, MAX_STORE_BYTES, MAX_STORE_FILES, Refusal,
-    Version, check_content, check_path, check_store, decide, describe_change,
+    Version, check_content, check_path, check_store, decide, describe_change, settles,
 };
 
 use super::heads::{Head, LISTING_PAYS};
@@ -199,6 +199,25 @@ impl Draft {
         Ok(Written::Unchanged)
     }
 
+    /// Replaces what a version holds. A head also gets a successor, so that running sessions
+    /// refresh their copies: a merge, because this person has not written the rest of the file.
+    pub(crate) async fn mask(
+        &mut self,
+        version: Version,
+        file: File,
+    ) -> Result<Result<(), Refusal>> {
+        let Version { number, store, path, .. } = version;
+        let (head, content) = (self.head(&store, &path).await?, file.content.clone());
+        if head.as_ref().is_some_and(|head| head.number == number) {
+            let next = self.next(store, path, Some(file), Kind::Merge, &head);
+            if let Written::Refused(refusal) = self.add(next, &head, None).await? {
+                return Ok(Err(refusal));
+            }
+        }
+        self.changes.masked.insert(number, content);
+        Ok(Ok(()))
+    }
+
     /// For a [`Batch`](crate::Batch) or [`Memory::commit`]. The lock goes with it.
     pub fn finish(self) -> Changes {
         if self.changes.is_empty() { Changes::default() } else { self.changes }
@@ -289,8 +308,12 @@ impl Draft {
                 let told_of = move |db: &dyn crate::sql::Db, tenant: &str| {
                     reads::conflicts_told_to(db, tenant, &write)
                 };
-                for conflict in self.memory.read(told_of).await? {
-                    self.close(conflict, Closing::Resolved);
+                for number in self.memory.read(told_of).await? {
+                    let Some(lost) = self.version(number).await? else { continue };
+                    let (base, after) = (self.file_at(lost.base).await?, version.file.as_ref());
+                    if settles(base.as_ref(), lost.file.as_ref(), file_of(head), after) {
+                        self.close(number, Closing::Resolved);
+                    }
                 }
             }
             self.deletions += usize::from(version.file.is_none());

@@ -1,7 +1,7 @@
 //! Shared memory: named stores of versioned files, on one clock for each tenant.
 //!
-//! A version never changes and numbers follow the order of commits, so a read at a clock needs no
-//! snapshot, and whoever has seen clock N has missed nothing up to N.
+//! Only a redaction changes a version, and numbers follow the order of commits, so a read at a clock
+//! needs no snapshot, and whoever has seen clock N has missed nothing up to N.
 
 mod draft;
 mod heads;
@@ -10,6 +10,7 @@ mod rows;
 pub(crate) mod writes;
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,19 +59,25 @@ pub struct Changes {
     /// Conflicts and proposals that end, each of which must still be open.
     pub closed: Vec<(u64, Closed)>,
     pub reads: Vec<Reading>,
+    /// What a redaction puts in place of these versions' contents. None may be its path's head.
+    pub masked: BTreeMap<u64, Arc<[u8]>>,
     /// The memory lock, which is free once these changes are committed or dropped.
     pub lock: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.versions.is_empty() && self.closed.is_empty() && self.reads.is_empty()
+        self.versions.is_empty()
+            && self.closed.is_empty()
+            && self.reads.is_empty()
+            && self.masked.is_empty()
     }
 
     pub fn absorb(&mut self, later: Changes) {
         self.versions.extend(later.versions);
         self.closed.extend(later.closed);
         self.reads.extend(later.reads);
+        self.masked.extend(later.masked);
         self.lock = later.lock.or(self.lock.take());
     }
 }

@@ -1,6 +1,7 @@
 //! Committing changes to memory, inside the caller's transaction.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use outboard_core::Hash;
 use outboard_core::memory::{Version, check_content, check_path, check_store};
@@ -11,6 +12,11 @@ use super::{Changes, Seen};
 use crate::sql::{Db, Outcome, params};
 use crate::{Actor, Error, codec};
 
+/// Saving the same bytes again heals a damaged copy.
+const SAVE_CONTENT: &str =
+    "INSERT INTO memory_contents (tenant, hash, principal, data) VALUES (?1, ?2, ?3, ?4)
+     ON CONFLICT (tenant, hash) DO UPDATE SET data = ?4 WHERE memory_contents.data <> ?4";
+
 pub(crate) fn clock(db: &dyn Db, tenant: &str) -> Outcome<u64> {
     let row = db.first("SELECT clock FROM memory_clocks WHERE tenant = ?1", &params![tenant])?;
     row.map_or(Ok(0), |row| row.get(0))
@@ -19,6 +25,7 @@ pub(crate) fn clock(db: &dyn Db, tenant: &str) -> Outcome<u64> {
 pub(crate) fn apply(db: &dyn Db, actor: &Actor, changes: &Changes) -> Outcome<()> {
     let tenant = &actor.tenant;
     add_versions(db, actor, &changes.versions)?;
+    mask(db, actor, &changes.masked)?;
 
     let closings = changes.closed.iter().map(|(number, closed)| {
         params![tenant, *number, closing_name(closed.how), &closed.person, closed.at]
@@ -52,6 +59,25 @@ pub(crate) fn apply(db: &dyn Db, actor: &Actor, changes: &Changes) -> Outcome<()
         &reads.collect::<Vec<_>>(),
     )?;
     Ok(())
+}
+
+fn mask(db: &dyn Db, actor: &Actor, masked: &BTreeMap<u64, Arc<[u8]>>) -> Outcome<()> {
+    if masked.is_empty() {
+        return Ok(());
+    }
+    let tenant = &actor.tenant;
+    for (number, content) in masked {
+        let hash = Hash::of(content);
+        db.execute(SAVE_CONTENT, &params![tenant, hash, &actor.principal, codec::encode(content)])?;
+        db.execute(
+            "UPDATE memory_versions SET hash = ?3, size = ?4 WHERE tenant = ?1 AND number = ?2",
+            &params![tenant, *number, hash, content.len() as i64],
+        )?;
+    }
+    let unused = "DELETE FROM memory_contents WHERE tenant = ?1 AND hash IN (
+                      SELECT hash FROM memory_contents WHERE tenant = ?1
+                      EXCEPT SELECT hash FROM memory_versions WHERE tenant = ?1)";
+    db.execute(unused, &params![tenant]).map(drop)
 }
 
 fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()> {
@@ -131,12 +157,7 @@ fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()>
         ]);
     }
 
-    // Saving the same bytes again heals a damaged copy.
-    db.execute_each(
-        "INSERT INTO memory_contents (tenant, hash, principal, data) VALUES (?1, ?2, ?3, ?4)
-         ON CONFLICT (tenant, hash) DO UPDATE SET data = ?4 WHERE memory_contents.data <> ?4",
-        &contents,
-    )?;
+    db.execute_each(SAVE_CONTENT, &contents)?;
     db.execute_each(
         "INSERT INTO memory_versions (tenant, number, principal, store, path, kind, until, hash,
              size, executable, base, previous, source, session, step, at, closed, closed_by,

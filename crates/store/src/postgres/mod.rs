@@ -218,9 +218,8 @@ impl Engine for PostgresStore {
     /// Not `VACUUM FULL`, which would stop the whole team for as long as it takes, and still leave
     /// the old rows in the server's write-ahead log.
     async fn wipe(&self) -> Result<()> {
-        let vacuum =
-            |server: &Server| server.with(Which::Any, |db| db.script("VACUUM events, sessions"));
-        self.blocking(vacuum).await.map(drop)
+        let sql = "VACUUM events, sessions, memory_contents";
+        self.blocking(|server| server.with(Which::Any, |db| db.script(sql))).await.map(drop)
     }
 }
 

@@ -25,7 +25,7 @@ impl Args {
     pub async fn run(self, app: &App) -> Result {
         let session = app.service.resolve_recorded(&self.id).await?;
         let secret = read_secret(&session.short())?;
-        let Redaction { events, files, elsewhere } =
+        let Redaction { events, files, elsewhere, memory } =
             app.service.redact(session, &secret, &self.reason).await?;
 
         let mut lines: Vec<_> = events
@@ -37,9 +37,26 @@ impl Args {
         if lines.is_empty() {
             lines.push("No event of this session, its forks or its sub-agents holds it.".into());
         }
+        // Only for names: the redaction is done, whatever is wrong with this directory's config.
+        let mounts =
+            app.service.mounts(&app.dir()?, &app.quiet_options()).await.unwrap_or_default();
+        let path = |(store, path): &(String, String)| mounts.show(store, path);
+        lines.extend(memory.masked.iter().map(|(key, count)| {
+            format!("Masked it in {} of {}.", counted(*count, "version"), path(key))
+        }));
+        let in_memory = memory.masked.iter();
+        let in_memory: Vec<_> =
+            in_memory.map(|(key, count)| json!({ "path": path(key), "versions": count })).collect();
+        let left: Vec<_> = memory.left.iter().map(path).collect();
         let masked = events.iter().map(|(id, count)| json!({ "session_id": id, "events": count }));
         let masked: Vec<_> = masked.collect();
-        let fields = json!({ "masked": masked, "files": files, "other_sessions": elsewhere });
+        let fields = json!({
+            "masked": masked,
+            "memory": in_memory,
+            "files": files,
+            "other_sessions": elsewhere,
+            "other_memory": left,
+        });
         let status =
             app.print(&json::object("redaction", session, fields), lines.iter().map(Line::plain));
 
@@ -55,7 +72,14 @@ impl Args {
             let ids: Vec<_> = elsewhere.iter().map(|id| id.short()).collect();
             term::warn(&format!("other sessions hold it too; redact each: {}", ids.join(", ")));
         }
-        if !events.is_empty() {
+        if !left.is_empty() {
+            term::warn(&format!(
+                "other memory files hold it, or once did; for each, redact a session that wrote or \
+                 read it (`outboard memory log`, `outboard memory readers`): {}",
+                left.join(", ")
+            ));
+        }
+        if !events.is_empty() || !memory.masked.is_empty() {
             term::warn("the model's provider, exports and backups may have it still; revoke it");
         }
         status

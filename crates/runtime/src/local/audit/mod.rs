@@ -47,7 +47,8 @@ impl Audit for Local {
                 "the log is redacted, but its checkpoints could not be searched: {error}"
             ))
         })?;
-        Ok(Redaction { events: done.events, files, elsewhere: Vec::from_iter(done.elsewhere) })
+        let elsewhere = Vec::from_iter(done.elsewhere);
+        Ok(Redaction { events: done.events, files, elsewhere, memory: done.memory })
     }
 
     async fn judge(&self, dir: &Path, trial: &Trial, options: &Options) -> Result<Verdict> {
