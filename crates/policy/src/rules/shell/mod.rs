@@ -1,5 +1,6 @@
 //! Finds every command that a piece of shell source would run.
 
+mod heredoc;
 mod parser;
 mod tree;
 mod word;

@@ -7,8 +7,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use tree_sitter::Node;
+use tree_sitter::{Node, Tree};
 
+use super::heredoc::{Lifted, lift};
 use super::parser::parse;
 use super::word::Word;
 use super::{Access, Script};
@@ -25,11 +26,22 @@ pub fn read(script: &mut Script, source: &str, depth: usize) {
     if source.split("||").map(|part| part.matches('|').count()).sum::<usize>() > MAX_PIPES {
         return script.give_up(format!("the command has over {MAX_PIPES} pipes"));
     }
-    let Some(tree) = parse(source) else { return script.give_up(UNPARSABLE) };
+    if let Some(Lifted { source, tree, expanded }) = lift(source) {
+        return read_tree(script, &source, &tree, &expanded, depth);
+    }
+    match parse(source) {
+        Some(tree) => read_tree(script, source, &tree, &[], depth),
+        None => script.give_up(UNPARSABLE),
+    }
+}
+
+/// `documents` are the here-documents that were taken out of `source` and that Bash expands.
+fn read_tree(script: &mut Script, source: &str, tree: &Tree, documents: &[String], depth: usize) {
     if tree.root_node().has_error() || source.contains("$\\\n") {
         script.give_up(UNPARSABLE);
     }
     let mut walk = Walk { script, source, late_words: HashMap::new() };
+    documents.iter().for_each(|document| walk.scan(document, depth));
     // Lists nest once for each `&&`, which is too deep for recursion.
     let mut stack = vec![(tree.root_node(), depth)];
     let mut cursor = tree.walk();
@@ -184,6 +196,13 @@ impl<'a> Walk<'a> {
         if children.iter().any(|child| child.kind() == "regex") {
             let text = self.text(node.byte_range()).replace("==", "'=='").replace("=~", "'=~'");
             self.substitute(&text, depth);
+        }
+        // In `time (…)`, the parser takes the subshell for an argument.
+        if let [name, body] = children
+            && self.text(name.byte_range()) == "time"
+            && body.kind() == "subshell"
+        {
+            return;
         }
         let mut words = self.words(children);
         words.extend(self.late_words.remove(&node.id()).unwrap_or_default());

@@ -192,6 +192,16 @@ fn places_where_the_grammar_differs_from_bash_hide_nothing() {
         "cat <<E\n E\ncat <<F\nE\nrm -rf x\nF",
         "cat <<E\"F\"\nEF\nrm -rf x\nE\"F\"",
         "cat <<E; rm -rf x\na\nE",
+        "ok # <<E\nrm -rf x\nE",
+        "echo \\<<E\nrm -rf x\nE",
+        "echo 'a <<E\n'; rm -rf x; echo '\nE\n'",
+        "((a <<E\n)); rm -rf x; ((\nE\n))",
+        "echo $[a <<E\n]; rm -rf x; echo $[\nE\n]",
+        "echo ${a:-b <<E\n}; rm -rf x; echo ${a:-\nE\n}",
+        "cat <<E \"\n\"; rm -rf x\nE\n",
+        "cat <<E \\\n; rm -rf x\nE",
+        "a=$(cat <<E\nE)\nrm -rf x; a=$(ok\nE\n)",
+        "a=`cat <<'E'\n`; rm -rf x; a=`\nE\n`",
         "echo $'\\''; rm -rf x #'",
         "echo $'\\\\'; rm -rf x #'",
         "echo \"$\\\n(rm -rf x)\"",
@@ -215,6 +225,27 @@ fn places_where_the_grammar_differs_from_bash_hide_nothing() {
     ];
     let missed: Vec<_> = commands.iter().filter(|c| bash(&guarded(), c) == "allow").collect();
     assert!(missed.is_empty(), "{missed:#?}");
+}
+
+#[test]
+fn commands_around_a_here_document_or_under_time_are_judged_and_not_asked_about() {
+    let shapes = [
+        "python3 - <<'PY' 2>&1 | @\nprint(1)\nPY",
+        "cat > a <<'E'; chmod +x a; @\nx\nE",
+        "cat > a <<E && ok \"${b}/c\"; @\n$HOME\nE",
+        "ok <<E > log 2>&1 &\na\nE\n@",
+        "cat <<E>a\n$(@)\nE",
+        "cat > a <<'PY'\nPYTHONPATH=$(rm -rf x)\n  PY\nPY\n@",
+        "cat > a.tex <<\\E\n\\documentclass{a}\nE\n@",
+        "cat <<'A' <<-B\n$(rm -rf x)\nA\n\t`@`\n\tB",
+        "while read a; do @; done <<E\nb\nE",
+        "time (cd a && @)",
+    ];
+    for (verdict, command) in [("allow", "ok x"), ("deny", "rm -rf x")] {
+        for shape in shapes.map(|shape| shape.replace('@', command)) {
+            assert_eq!(bash(&guarded(), &shape), verdict, "{shape}");
+        }
+    }
 }
 
 #[test]
