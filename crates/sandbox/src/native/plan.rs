@@ -46,11 +46,14 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
     view.add(Area::Workspace.mount_point(), What::Workspace);
     view.add(Area::Session.mount_point(), What::Session);
     dotfiles::add(&mut view, host, inside);
-    view.alias =
-        host::tidy(&spec.project).filter(|project| is_free(project) && !view.has_mount_in(project));
+    view.alias = host::tidy(&spec.project).filter(|project| match view.shows(project) {
+        true => !view.has_own_in(project),
+        false => is_free(project) && !view.has_mount_in(project),
+    });
     let toolchain_env = toolchains::add(&mut view, host, &spec.grants.programs);
-    if let Some(alias) = view.alias.clone() {
-        view.add(alias, What::WorkspaceAlias);
+    let project = spec.project.canonicalize().unwrap_or_else(|_| spec.project.clone());
+    for place in view.other_names_of(&project).into_iter().chain(view.alias.clone()) {
+        view.replace(place, What::WorkspaceAlias);
     }
     for (source, target) in &spec.mounts.shared {
         let invalid =
@@ -62,7 +65,6 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
     }
     let granted_env = grants::add(&mut view, host, spec)?;
     super::memory::add(&mut view, host, &spec.grants.memory);
-    let project = spec.project.canonicalize().unwrap_or_else(|_| spec.project.clone());
     view.cover_private(&[&project, lower.as_ref().unwrap_or(&project)]);
 
     let env = environment::make(
@@ -149,6 +151,16 @@ impl View {
         self.add(path, What::ReadOnly(path.into()));
     }
 
+    /// Where the host's own `dir`, hidden files and all, would show by way of a symlink on the host.
+    fn other_names_of(&self, dir: &Path) -> Vec<PathBuf> {
+        let places = self.mounts.iter().filter_map(|Mount { target, what }| {
+            let What::ReadOnly(source) = what else { return None };
+            let rest = dir.strip_prefix(source).ok()?;
+            Some(Path::new(target).components().chain(rest.components()).collect::<PathBuf>())
+        });
+        places.filter(|place| place != dir && !self.has_own_in(place)).collect()
+    }
+
     /// Service accounts have homes such as `/`, `/bin` and `/usr/nonexistent`.
     fn can_be_home(&self, path: &Path) -> bool {
         let mountable = !self.shows(path) || path.canonicalize().is_ok_and(|real| real == path);
@@ -183,5 +195,20 @@ impl View {
         for target in covers {
             self.add(target, What::Cover(String::new()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_project_is_found_under_a_tree_that_is_a_link_on_the_host() {
+        let (private, mounts) = Default::default();
+        let mut view = View { home: SPARE_HOME.into(), alias: None, private, mounts };
+        view.add("/opt", What::ReadOnly("/data/opt".into()));
+        view.add("/usr", What::ReadOnly("/usr".into()));
+        assert_eq!(view.other_names_of(Path::new("/data/opt/app")), [Path::new("/opt/app")]);
+        assert!(view.other_names_of(Path::new("/usr/src/app")).is_empty());
     }
 }

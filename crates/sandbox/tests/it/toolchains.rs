@@ -140,3 +140,11 @@ async fn the_hosts_real_toolchains_work() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_workspace_stands_in_for_a_project_among_the_hosts_tools() {
+    let mut fixture = Fixture::new();
+    std::fs::write(fixture.workspace().join("copied"), "").unwrap();
+    fixture.spec.project = "/opt".into();
+    assert_eq!(ok(&fixture.launch().await, "ls -A /opt").await.trim(), "copied");
+}
