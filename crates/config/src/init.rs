@@ -41,6 +41,13 @@ struct Findings {
 
 /// Writes nothing.
 pub fn init(project_root: &Path) -> Result<Initial, Error> {
+    let path = project_root.join(crate::load::OTHER_NAME);
+    if path.exists() {
+        return Err(Error::File {
+            path,
+            message: "it exists; edit it, or move it away first".into(),
+        });
+    }
     let mut found = Findings { hosts: remote_hosts(project_root), ..Findings::default() };
     let entries = fs::read_dir(project_root).map_err(Error::io("read", project_root))?;
     let below = entries.flatten().take(MAX_SEARCHED).map(|entry| entry.path());
@@ -163,6 +170,13 @@ impl Findings {
         add("sandbox:");
         add("  # memory: 4g");
         add("  # timeout: 10m             # the most that one command may take");
+        let unread = self.rules.get("deny").into_iter().flatten().filter_map(|it| hide_entry(it));
+        let unread: Vec<_> = unread.map(quote).collect();
+        if !unread.is_empty() {
+            // Left to the user, as such rules often name build output that commands need.
+            add("  # Read rules do not stop commands such as cat. For untracked files, this does:");
+            add(&format!("  # hide: [{}]", unread.join(", ")));
+        }
         if !self.caches.is_empty() {
             let names: Vec<_> = self.caches.iter().map(|cache| cache.name()).collect();
             add(&format!("  caches: [{}]  # downloads outlive the sandbox", names.join(", ")));
@@ -207,6 +221,13 @@ impl Findings {
         add("# limits: { turns: 200, time: 1h }\n");
         lines.join("\n")
     }
+}
+
+/// The path of a `Read` rule, if `hide` can take it as it is.
+fn hide_entry(rule: &str) -> Option<&str> {
+    let path = rule.strip_prefix("Read(")?.strip_suffix(')')?;
+    let is_outside = ["~", "//", "../"].iter().any(|start| path.starts_with(start));
+    (!is_outside && !path.contains('{')).then_some(path)
 }
 
 /// Read from the file, since running git in a repository can run that repository's code.

@@ -83,7 +83,7 @@ pub const ROOT: &[Key] = &[
     section("proxy", "How Outboard reaches the outside.", PROXY),
     // Shorter destroys the record and longer keeps data, so neither counts as narrowing.
     key("retention", Amount, "How long sessions are kept: 90d. Default: for ever.", |l, n| {
-        l.set(n, optional(n, units::duration)?, |d| &mut d.config.retention)
+        l.set(n, optional(n, units::period)?, |d| &mut d.config.retention)
     }),
     key("code_mode", Switch, "Offer `code_execution`. Default: if there are functions.", |l, n| {
         let value = Some(n.parse(units::switch)?);
@@ -155,7 +155,7 @@ const SANDBOX: &[Key] = &[
         settings::caches,
     ),
     key("cache_expiry", Amount, "An unused cache is removed after this. Default: 30d.", |l, n| {
-        l.lower(n, units::duration, |d| &mut d.config.sandbox.cache_expiry)
+        l.lower(n, units::period, |d| &mut d.config.sandbox.cache_expiry)
     }),
     NETWORK,
     section("security", "What the kernel lets commands do.", SECURITY),

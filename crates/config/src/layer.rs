@@ -12,7 +12,7 @@ use crate::error::{Problem, nearest, shown};
 use crate::home::{Env, Home, user_dir};
 use crate::keys::{self, Key, Kind, Shape};
 use crate::yaml::{Entry, Node};
-use crate::{Config, Error, text};
+use crate::{Config, Error, text, units};
 
 pub type Outcome = Result<(), Problem>;
 
@@ -80,6 +80,9 @@ impl<'a> Layer<'a> {
                     Err(Problem { line: *line, message: "give a value, or remove the key".into() })
                 }
                 _ if value.is_null() => Ok(()),
+                Shape::Section(_) if key.name == "memory" && value.parse(units::size).is_ok() => {
+                    Err(value.problem("a limit on memory belongs at `sandbox.memory`"))
+                }
                 Shape::Section(keys) => layer.section(keys, value),
                 Shape::Value(_, apply) => apply(layer, value),
             })?;

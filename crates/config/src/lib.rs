@@ -6,6 +6,7 @@
 
 mod claude;
 mod error;
+mod hide;
 mod home;
 mod init;
 mod keys;
@@ -29,7 +30,7 @@ pub use error::Error;
 pub use home::{Env, Home};
 pub use init::{Initial, init};
 pub use known_tools::changed_tools;
-pub use load::{FILE_NAME, Loaded, load, load_with_env};
+pub use load::{FILE_NAME, Loaded, PROJECT_FILES, load, load_with_env};
 pub use resolved::{
     Backend, Cache, Config, Flags, Limits, MemoryConfig, Price, ProxyConfig, SandboxConfig,
     SecretConfig, SecretSource, Volume,
@@ -37,6 +38,6 @@ pub use resolved::{
 pub use save::save_allowed_host;
 pub use schema::json_schema;
 pub use servers::{EndpointConfig, ProgramConfig, ServerConfig, ServerKind, WebConfig};
-pub use text::MAX_FILE_BYTES;
+pub use text::{MAX_FILE_BYTES, read_text};
 pub use trust::{Trusted, trust};
 pub use units::{duration as parse_duration, size as parse_size};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use outboard_policy::net::{HostPattern, HostRule};
+use outboard_policy::net::{Host, HostPattern, HostRule};
 use outboard_policy::rules;
 
 use crate::error::{Problem, nearest, shown};
@@ -12,10 +12,15 @@ use crate::layer::{Context, Draft, Layer};
 use crate::registries::Registries;
 use crate::text::{self, Text};
 use crate::yaml::{self, Node};
-use crate::{Config, Error, Flags, Home, claude, keys, mcp_json, settings, trust};
+use crate::{Config, Error, Flags, Home, claude, hide, keys, mcp_json, settings, trust};
 
 pub const FILE_NAME: &str = "outboard.yaml";
-const OTHER_NAME: &str = "outboard.yml";
+pub const OTHER_NAME: &str = "outboard.yml";
+/// The files at a project's top that hold rules.
+pub const PROJECT_FILES: [&str; 4] = [FILE_NAME, OTHER_NAME, claude::SHARED, claude::LOCAL];
+
+/// Where a secret goes if its host has no port.
+const HTTPS_PORT: u16 = 443;
 
 /// How many of an untrusted file's parts a warning names.
 const MAX_NAMED: usize = 100;
@@ -92,6 +97,7 @@ pub fn load_with_env(
     });
     let named = named.transpose()?;
     let (mut draft, user) = start(context)?;
+    let own_retention = draft.config.retention;
     let mut warnings = Vec::new();
     let is_new = |project: &Source| !user.iter().chain(&named).any(|other| project.is(other));
     if let Some(project) = Source::find(project_root)?.filter(is_new) {
@@ -104,7 +110,16 @@ pub fn load_with_env(
     let mut config = finish(draft, context)?;
     mcp_json::add_servers(&mut config, context)?;
     apply_flags(&mut config, flags)?;
+    hide::add_secret_files(&mut config, project_root);
     warnings.extend(unreachable_secrets(&config));
+    warnings.extend(unreachable_hosts(&config));
+    if config.retention != own_retention {
+        let own = home.config_dir.join(FILE_NAME);
+        warnings.push(format!(
+            "`retention` covers every project's sessions, so it counts only in {}.",
+            own.display()
+        ));
+    }
     Ok(Loaded { config, warnings })
 }
 
@@ -237,6 +252,18 @@ fn apply_flags(config: &mut Config, flags: &Flags) -> Result<(), Error> {
     Ok(())
 }
 
+/// A private address needs its port, and without one the entry allows nothing.
+fn unreachable_hosts(config: &Config) -> BTreeSet<String> {
+    let sandboxes = config.profiles.values().chain([&config.sandbox]);
+    let listed = sandboxes.flat_map(|it| &it.network.allowed_hosts).map(|rule| &rule.host);
+    listed
+        .filter(|it| it.port().is_none() && it.host().is_some_and(Host::is_private))
+        .map(|it| {
+            format!("The host {it} is private, so it is allowed only with a port: {it}:8080.")
+        })
+        .collect()
+}
+
 /// A secret does not open its hosts, which is easy to assume.
 fn unreachable_secrets(config: &Config) -> Vec<String> {
     let overlap = |a: &HostPattern, b: &HostPattern| match b.endpoint() {
@@ -254,11 +281,20 @@ fn unreachable_secrets(config: &Config) -> Vec<String> {
             continue;
         }
         for host in &secret.hosts {
-            if !allowed.clone().any(|rule| overlap(&rule.host, host)) {
-                warnings.push(format!(
+            let mut near = allowed.clone().map(|rule| &rule.host).filter(|it| overlap(it, host));
+            let has_port = |it: &HostPattern| {
+                it.port().is_none_or(|port| port == host.port().unwrap_or(HTTPS_PORT))
+            };
+            match near.clone().next() {
+                None => warnings.push(format!(
                     "The secret {name} is for {host}, which is not allowed. Add it to \
                      network.allowed_hosts."
-                ));
+                )),
+                Some(other) if !near.any(has_port) => warnings.push(format!(
+                    "The secret {name} is for {host}, which means port {HTTPS_PORT}, so {other} \
+                     is not sent it. Name that port in its hosts."
+                )),
+                Some(_) => {}
             }
         }
     }

@@ -42,6 +42,11 @@ pub fn read(path: &Path) -> Result<Option<String>, Error> {
     Ok(read_bytes(path)?.map(|bytes| Text::decode(&bytes).content))
 }
 
+/// A file or a pipe that must exist, in whatever encoding it was saved.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    Ok(Text::decode(&read_stream(path)?).content)
+}
+
 /// Replaces a file in one step, keeping its mode. A new one is private to the user.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let write = || {

@@ -82,6 +82,17 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     total.filter(|total| !total.is_zero() && *total <= MAX_DURATION).ok_or_else(wrong)
 }
 
+/// How long something is kept. Read as seconds or minutes, `90` or `6m` would delete it at once.
+pub fn period(text: &str) -> Result<Duration, String> {
+    match split(&text.trim().to_lowercase()) {
+        (number, "" | "m") if !number.is_empty() => Err(format!(
+            "the unit of {} is unclear; write {number}d, {number} months or {number}min",
+            shown(text)
+        )),
+        _ => duration(text).map_err(|_| wrong(text, "a period", "90d, 6 months or 1y")),
+    }
+}
+
 fn milliseconds(text: &str) -> Option<u64> {
     let (mut rest, mut total) = (text, 0u64);
     while !rest.is_empty() {
@@ -96,6 +107,7 @@ fn milliseconds(text: &str) -> Option<u64> {
             "h" | "hr" | "hrs" | "hour" | "hours" => 3_600_000,
             "d" | "day" | "days" => 86_400_000,
             "w" | "week" | "weeks" => 7 * 86_400_000,
+            "mo" | "month" | "months" => 30 * 86_400_000,
             "y" | "year" | "years" => 365 * 86_400_000,
             _ => return None,
         };

@@ -88,6 +88,9 @@ pub fn env(layer: &mut Layer, node: &Node) -> Outcome {
         let at = Node { line, ..Node::default() };
         layer.within(name, |layer| {
             let name = variable(name).map_err(|message| at.problem(message))?;
+            if name == "PATH" && (value.contains("$PATH") || value.contains("${PATH}")) {
+                return Err(at.problem("variables are not expanded; write out the whole list"));
+            }
             let same = layer.draft.config.sandbox.env.get(&name).is_some_and(|old| old == value);
             if layer.permits(&at, same) {
                 layer.draft.config.sandbox.env.insert(name, value.to_owned());
@@ -111,8 +114,12 @@ pub fn env(layer: &mut Layer, node: &Node) -> Outcome {
 
 pub fn hide(layer: &mut Layer, node: &Node) -> Outcome {
     for item in node.items() {
-        let pattern = item.parse(word)?;
-        if layer.permits(item, !pattern.starts_with('!')) {
+        let entry = item.parse(word)?;
+        let patterns = item.parse(|_| crate::hide::patterns(layer, &entry))?;
+        if !layer.permits(item, !entry.starts_with('!')) {
+            continue;
+        }
+        for pattern in patterns {
             let hide = &mut layer.draft.config.sandbox.hide;
             match hide.iter().position(|old| Some(old.as_str()) == pattern.strip_prefix('!')) {
                 Some(at) => drop(hide.remove(at)),

@@ -115,3 +115,17 @@ fn a_first_file_carries_what_it_can_and_lists_the_rest() {
     assert_eq!(texts(&config.permissions.ask), ["Edit"]);
     assert!(texts(&config.permissions.allow).contains(&"mcp__x".to_owned()));
 }
+
+#[test]
+fn a_first_file_offers_to_hide_what_may_not_be_read() {
+    let rules = r#"{ "permissions": { "deny": ["Read(./.env.*)", "Read(~/.ssh/**)"] } }"#;
+    let world = World::with("project/.claude/settings.json", rules);
+    world.write(PROJECT, init(&world.project).unwrap().text.replace("# hide:", "hide:"));
+    assert_eq!(world.config().sandbox.hide.last().unwrap(), "/.env.*");
+}
+
+#[test]
+fn no_first_file_is_made_beside_one_of_the_other_name() {
+    let world = World::with("project/outboard.yml", "");
+    assert!(init(&world.project).unwrap_err().to_string().contains("outboard.yml: it exists"));
+}

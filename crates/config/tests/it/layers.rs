@@ -69,7 +69,7 @@ fn a_secret_for_a_host_that_is_not_allowed_gets_a_warning() {
     let world = World::with(
         USER,
         "sandbox: { network: { allowed_hosts: ['*.a.test', 'localhost:1'] } }\n\
-         secrets: { S: { from_env: S, hosts: [x.a.test, localhost, b.test] } }",
+         secrets: { S: { from_env: S, hosts: [x.a.test, 'localhost:1', b.test] } }",
     );
     let warnings = world.load().unwrap().warnings;
     assert!(matches!(&warnings[..], [only] if only.contains("S is for b.test")), "{warnings:?}");

@@ -113,6 +113,41 @@ fn values_are_read_as_people_type_them() {
 }
 
 #[test]
+fn a_period_may_be_in_months() {
+    assert_eq!(config("retention: 6 months").retention, Some(Duration::from_hours(180 * 24)));
+}
+
+#[test]
+fn a_hidden_path_may_be_written_as_in_a_shell() {
+    let world = World::new();
+    let on_host = format!("{}/a/key", world.project.display());
+    for typed in ["./a/key", "/a/key", "/workspace/a/key", "~/project/a/key", &on_host] {
+        world.write(USER, format!("sandbox:\n  hide: ['{typed}']"));
+        assert!(world.config().sandbox.hide.contains(&"/a/key".to_owned()), "{typed}");
+    }
+}
+
+#[test]
+fn a_setting_that_can_have_no_effect_gets_a_warning() {
+    let secret = |host: &str| {
+        format!(
+            "sandbox: {{ network: {{ allowed_hosts: ['a.test:8443'] }} }}
+secrets: {{ A: {{ from_env: A, hosts: ['{host}'] }} }}"
+        )
+    };
+    config(secret("a.test:8443"));
+    for (text, warning) in [
+        (secret("a.test").as_str(), "so a.test:8443 is not sent it"),
+        ("sandbox: { network: { allowed_hosts: [localhost] } }", "localhost:8080"),
+        ("retention: 30d", USER),
+    ] {
+        let mut world = World::new();
+        world.flags.config = Some(world.write("other.yaml", text));
+        assert!(world.load().unwrap().warnings.concat().contains(warning), "{text}");
+    }
+}
+
+#[test]
 fn files_are_read_as_editors_save_them() {
     let text = "# café\nsandbox:\n  env:\n    A: b\n";
     let expected = config(text);
@@ -200,6 +235,13 @@ fn a_mistake_gives_the_file_the_line_and_the_fix() {
         ("```yaml\nmodel: a\n```", 1, "Markdown fence"),
         ("model:\u{a0}a\nlimits: {}", 2, "no-break spaces"),
         ("- model", 1, "no `-`"),
+        ("retention: 90", 1, "write 90d"),
+        ("retention: 6M", 1, "6 months or 6min"),
+        ("sandbox:\n  cache_expiry: 30", 2, "write 30d"),
+        ("memory: 1g", 1, "belongs at `sandbox.memory`"),
+        ("sandbox:\n  env: { PATH: '/x:$PATH' }", 2, "not expanded"),
+        ("sandbox:\n  hide: ['*.{pem,key}']", 2, "an entry for each"),
+        ("sandbox:\n  hide: [~/.ssh]", 2, "outside the project"),
     ] {
         let error = World::with(USER, text).error();
         assert!(

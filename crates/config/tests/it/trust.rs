@@ -101,7 +101,7 @@ fn what_widens_has_no_effect_and_is_named_until_it_is_trusted() {
         let warning = loaded.warnings.concat();
         assert!(warning.contains(key) && warning.contains("`outboard trust`"), "{key}: {warning}");
         assert!(world.trust()[0].starts_with(key));
-        assert_ne!(world.config(), base, "{key}");
+        assert_ne!(world.load().unwrap().config, base, "{key}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use async_trait::async_trait;
-use outboard_config::{SandboxConfig, SecretConfig, SecretSource};
+use outboard_config::{SandboxConfig, SecretConfig, SecretSource, read_text};
 use outboard_core::conversation::{CallResult, Part};
 use outboard_core::event::Denial;
 use outboard_core::tool::FetchInput;
@@ -122,11 +122,9 @@ pub fn read_secret(name: &str, secret: &SecretConfig) -> Result<Secret> {
         SecretSource::Env(variable) => {
             std::env::var(variable).map_err(|_| format!("{variable} is not set"))
         }
-        SecretSource::File(path) => {
-            std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))
-        }
+        SecretSource::File(path) => read_text(path).map_err(|error| error.to_string()),
     };
-    let value = value.map(|value| value.trim_start_matches('\u{feff}').trim().to_owned());
+    let value = value.map(|value| value.trim().to_owned());
     match value {
         Ok(value) if !value.is_empty() => {
             Ok(Secret { name: name.to_owned(), value, hosts: secret.hosts.clone() })
