@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use outboard_policy::net::{Endpoint, HostPattern, NetworkPolicy, Refusal};
+use outboard_policy::net::{Endpoint, HostPattern, NetworkPolicy};
 use outboard_policy::rate::{Rate, Window};
 use outboard_policy::rules::Verdict;
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn judge_host(&self, to: &Endpoint, profile: Option<&str>) -> Result<(), Refusal> {
-        profile.and_then(|name| self.profiles.get(name)).unwrap_or(&self.terms.network).judge(to)
+    pub fn network(&self, profile: Option<&str>) -> &NetworkPolicy {
+        profile.and_then(|name| self.profiles.get(name)).unwrap_or(&self.terms.network)
     }
 }
 
@@ -34,6 +34,8 @@ pub struct Objection {
     pub step: u64,
     /// A person would have been asked. Otherwise it would have been denied.
     pub asks: bool,
+    /// It depends on requests, which the log does not have.
+    pub uncertain: bool,
     pub call: Option<Call>,
     pub host: Option<String>,
     pub rule: String,
@@ -48,6 +50,8 @@ pub fn rehearse(logs: &Logs, session: SessionId, policy: &Policy) -> Vec<Objecti
         rights: Rights::default(),
         tool_windows: BTreeMap::new(),
         host_windows: vec![Window::default(); policy.host_rates.len()],
+        recorded: BTreeMap::new(),
+        recorded_rights: Rights::default(),
         said: BTreeSet::new(),
         objections: Vec::new(),
     };
@@ -60,6 +64,10 @@ struct Rehearsal<'a> {
     rights: Rights,
     tool_windows: BTreeMap<String, Window>,
     host_windows: Vec<Window>,
+    /// The hosts that each session's main sandbox had at the time.
+    recorded: BTreeMap<SessionId, NetworkPolicy>,
+    /// The profiles that calls had at the time. Their hosts are not in the log.
+    recorded_rights: Rights,
     /// A budget is named once, and a host once for each rule and step.
     said: BTreeSet<String>,
     objections: Vec<Objection>,
@@ -75,6 +83,7 @@ impl Rehearsal<'_> {
             session,
             step,
             asks: false,
+            uncertain: false,
             call: None,
             host: None,
             rule,
@@ -91,8 +100,10 @@ impl Rehearsal<'_> {
             self.objections.push(denial((key.to_owned(), reason.to_owned())));
         }
         match &event.body {
-            Body::Started { call, .. } => {
+            Body::Terms(terms) => drop(self.recorded.insert(session, terms.network.clone())),
+            Body::Started { call, profile, .. } => {
                 let open = state.open_calls().find(|open| open.call.id == *call);
+                open.iter().for_each(|it| self.recorded_rights.start(&it.call, profile.clone()));
                 if let Some(open) = open.filter(|open| open.attempts == 0)
                     && let Some((asks, ground)) = self.call(state, open, event)
                 {
@@ -101,10 +112,13 @@ impl Rehearsal<'_> {
                 }
             }
             Body::Connected { host, .. } => {
-                if let Some(ground) = self.connection(state, host, event.at.unsigned_abs())
+                let refused = self.connection(state, host, event.at.unsigned_abs());
+                let uncertain = refused.is_none();
+                if let Some(ground) = refused.or_else(|| self.narrowed(state, session, host))
                     && self.said.insert(format!("{session} {step} {host} {}", ground.0))
                 {
-                    self.objections.push(Objection { host: Some(host.clone()), ..denial(ground) });
+                    let host = Some(host.clone());
+                    self.objections.push(Objection { host, uncertain, ..denial(ground) });
                 }
             }
             _ => {}
@@ -130,12 +144,25 @@ impl Rehearsal<'_> {
         asked
     }
 
+    /// Whether method and path rules may allow less at this host than they did at the time.
+    fn narrowed(&self, state: &State, session: SessionId, host: &str) -> Option<Ground> {
+        let to: Endpoint = host.parse().ok()?;
+        let rules = |network: &NetworkPolicy| network.request_rules(&to, to.host.is_private());
+        let unknown = NetworkPolicy::default();
+        let was_plain = self.recorded_rights.candidates(state).iter().all(Option::is_none);
+        let then = rules(self.recorded.get(&session).filter(|_| was_plain).unwrap_or(&unknown));
+        let mut now = self.rights.candidates(state).into_iter().map(|it| self.policy.network(it));
+        let reason = "Method or path rules apply here, and the log has no requests to try them on.";
+        now.any(|network| !rules(network).cover(&then))
+            .then(|| ("allowed_hosts".to_owned(), reason.to_owned()))
+    }
+
     fn connection(&mut self, state: &State, host: &str, at: u64) -> Option<Ground> {
         let Ok(to) = host.parse::<Endpoint>() else {
             return Some(("allowed_hosts".to_owned(), "It is no host and port.".to_owned()));
         };
         let candidates = self.rights.candidates(state).into_iter();
-        let verdicts = candidates.map(|profile| self.policy.judge_host(&to, profile));
+        let verdicts = candidates.map(|profile| self.policy.network(profile).judge(&to));
         if let Some(Err(refusal)) =
             verdicts.reduce(|first, next| if next.is_ok() { next } else { first })
         {

@@ -74,32 +74,35 @@ async fn judge(app: &App, trial: &Trial) -> Result {
 }
 
 async fn rehearse(app: &App, prefixes: &[String]) -> Result {
-    let (dir, mut sessions, mut count) = (app.dir()?, Vec::new(), 0);
+    let (dir, mut sessions, mut count, mut unknown) = (app.dir()?, Vec::new(), 0, 0);
     for prefix in prefixes {
         sessions.push(app.resolve(prefix).await?);
     }
     for &session in &sessions {
         for objection in app.service.rehearse(&dir, session, &app.quiet_options()).await? {
-            let Objection { session, step, asks, call, host, rule, reason } = &objection;
+            let Objection { session, step, asks, uncertain, call, host, rule, reason } = &objection;
             let call = call.as_ref().map(|call| format!("{} {}", call.name, call::subject(call)));
             let what = call.as_ref().or(host.as_ref()).map(|what| format!("  {what}"));
             let place = Line::of(Style::Cyan, format!("{} step {step}  ", session.short()));
-            let line = stopped(*asks).after(&place).and(Style::Bold, what.unwrap_or_default());
+            let verdict =
+                if *uncertain { Line::of(Style::Yellow, "unknown") } else { stopped(*asks) };
+            let line = verdict.after(&place).and(Style::Bold, what.unwrap_or_default());
             let object = json::object("objection", *session, json!(objection));
             app.print(&object, [line.and(Style::Dim, because(rule, reason))])?;
-            count += 1;
+            *(if *uncertain { &mut unknown } else { &mut count }) += 1;
         }
     }
     if !app.json {
         let sessions = counted(sessions.len(), "session");
-        term::err([Line::plain(match count {
-            0 => format!("This policy lets through all that was done in {sessions}."),
+        term::err([Line::plain(match (count, unknown) {
+            (0, 0) => format!("This policy lets through all that was done in {sessions}."),
+            (0, _) => format!("This policy may have stopped requests in {sessions}."),
             _ => {
                 format!("This policy would have stopped {} in {sessions}.", counted(count, "thing"))
             }
         })]);
     }
-    Ok(if count == 0 { Status::DONE } else { Status::FAILED })
+    Ok(if count + unknown == 0 { Status::DONE } else { Status::FAILED })
 }
 
 fn stopped(asks: bool) -> Line {

@@ -55,7 +55,7 @@ fn once_is_for_one_call_and_a_session_grant_outlives_a_resume_but_not_the_sessio
     on_island(|_| {
         let (world, served) = (adas_world(), far_server());
         let calls = [&format!("{FETCH}; {FETCH}"), FETCH, FETCH, FETCH].map(bash);
-        answering(&world, &calls, &["o", "n", "s"]);
+        answering(&world, &calls, &["o", "n", "s"]).prints("the user did not allow it");
         assert_eq!(served(), 4);
         let expected = json!([
             ["approved", "once", null],

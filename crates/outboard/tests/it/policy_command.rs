@@ -62,6 +62,26 @@ fn a_changed_policy_is_tried_against_what_was_recorded() {
 }
 
 #[test]
+fn path_rules_are_tried_on_a_url_and_never_taken_for_met_in_a_recording() {
+    let site = Site::start();
+    let only = |paths: &str| {
+        let entry = format!("{{ host: '{}', paths: [{paths}] }}", site.0);
+        format!("sandbox: {{ network: {{ allowed_hosts: [{entry}] }} }}")
+    };
+    let world = World::new().config(&only("/a, /b"));
+    let id = world.play(&[bash(&format!("curl -s {0}/a {0}/c {0}/d {0}/c", site.0))]).ok().id();
+    let refused = world.run(&["audit", "--denied"]).ok().prints("GET /c").prints("GET /d");
+    assert_eq!(refused.out().lines().count(), 2);
+
+    let check = |world: &World, args: &[&str]| world.run(&[&["policy", "check"], args].concat());
+    check(&world, &[&format!("WebFetch(http://{}/a?q=1)", site.0)]).ok();
+    check(&world, &[&format!("WebFetch(http://{}/c)", site.0)]).exits(1).prints("GET /c");
+    check(&world, &["--against", &id]).ok();
+    let world = world.config(&only("/b"));
+    check(&world, &["--against", &id]).exits(1).prints("unknown").says("may have stopped");
+}
+
+#[test]
 fn steps_that_were_rewound_or_inherited_count_too() {
     let world = World::new();
     let id = world.play(&[bash("echo a"), bash("echo b")]).ok().id();

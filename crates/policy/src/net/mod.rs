@@ -182,6 +182,12 @@ impl RequestRules {
         !self.rules.is_empty()
     }
 
+    /// Whether these surely allow every request that `other` does.
+    pub fn cover(&self, other: &RequestRules) -> bool {
+        let is_covered = |theirs| self.rules.iter().any(|ours| ours.covers_requests(theirs));
+        !self.restricts() || other.restricts() && other.rules.iter().all(is_covered)
+    }
+
     pub fn judge(&self, method: &str, path: &str) -> Result<(), Refusal> {
         let path = path.split_once('?').map_or(path, |(path, _)| path);
         if !self.restricts() || self.rules.iter().any(|rule| rule.allows(method, path)) {

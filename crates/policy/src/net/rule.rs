@@ -44,12 +44,14 @@ impl HostRule {
 
     /// Whether this entry surely grants all that `other` does.
     pub fn covers(&self, other: &HostRule) -> bool {
+        self.host.covers(&other.host) && self.covers_requests(other)
+    }
+
+    pub(super) fn covers_requests(&self, other: &HostRule) -> bool {
         let within = |ours: &[String], theirs: &[String]| {
             ours.is_empty() || !theirs.is_empty() && theirs.iter().all(|item| ours.contains(item))
         };
-        self.host.covers(&other.host)
-            && within(&self.methods, &other.methods)
-            && within(&self.paths, &other.paths)
+        within(&self.methods, &other.methods) && within(&self.paths, &other.paths)
     }
 
     pub(super) fn allows(&self, method: &str, path: &str) -> bool {

@@ -18,7 +18,7 @@ mod wildcard;
 use serde::{Deserialize, Serialize};
 
 use call::{Call, Part};
-pub use narrowest::{fetched_endpoint, narrowest};
+pub use narrowest::{fetched_endpoint, fetched_path, narrowest};
 use path::{Access, PathIndex};
 pub use rule::{BadRule, Default, MAX_RULE_BYTES, Permissions, Rule};
 use set::RuleSet;

@@ -49,6 +49,11 @@ pub fn fetched_endpoint(input: &Value) -> Option<Endpoint> {
     Some(Endpoint { host, port: port? })
 }
 
+/// The path that it asks for there.
+pub fn fetched_path(input: &Value) -> Option<String> {
+    Some(super::set::parse_url(input.get("url")?.as_str()?)?.path().to_owned())
+}
+
 fn rule_for(part: &Part) -> Option<String> {
     match part {
         Part::Whole => None,

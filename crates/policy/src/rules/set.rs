@@ -143,7 +143,11 @@ impl RuleSet {
 
 /// The host and port of a URL, whose scheme may be left out.
 pub fn address(text: &str) -> Option<(Host, Option<u16>)> {
-    let url = url::Url::parse(text).ok().filter(url::Url::has_host);
-    let url = url.or_else(|| format!("https://{}", text.trim()).parse().ok())?;
+    let url = parse_url(text)?;
     Some((url.host_str()?.parse().ok()?, url.port_or_known_default()))
+}
+
+pub fn parse_url(text: &str) -> Option<url::Url> {
+    let url = url::Url::parse(text).ok().filter(url::Url::has_host);
+    url.or_else(|| format!("https://{}", text.trim()).parse().ok())
 }

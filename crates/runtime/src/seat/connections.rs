@@ -12,6 +12,8 @@ use crate::{Journal, Result};
 
 /// The most distinct refusals logged and reported for one call. Further ones are only enforced.
 const MAX_REFUSALS: usize = 50;
+/// So that the requests refused at one host leave room for other hosts.
+const MAX_REFUSALS_OF_HOST: usize = 10;
 
 /// A profile, or none for the main sandbox, and a host. An answer for one sandbox's rights says
 /// nothing of another's, which may hold other secrets and volumes.
@@ -103,9 +105,16 @@ impl Connections {
                 self.granted.insert(question.clone());
             }
         }
-        let allowed =
-            self.granted.contains(&question) || self.answered.get(&question) == Some(&true);
-        if allowed { Ok(()) } else { verdict }
+        match self.answered.get(&question) {
+            _ if self.granted.contains(&question) => Ok(()),
+            Some(true) => Ok(()),
+            Some(false) => verdict.map_err(|refusal| Refusal {
+                kind: RefusalKind::Denied,
+                reason: format!("{}, and the user did not allow it", refusal.reason),
+                ..refusal
+            }),
+            None => verdict,
+        }
     }
 
     async fn open(&mut self, journal: &mut Journal, connection: u64, host: String) -> Result<()> {
@@ -119,8 +128,11 @@ impl Connections {
     }
 
     fn refuse(&mut self, journal: &mut Journal, refusal: Refusal) {
-        let is_repeat = |seen: &Refusal| seen.target == refusal.target && seen.kind == refusal.kind;
-        if self.refused.len() < MAX_REFUSALS && !self.refused.iter().any(is_repeat) {
+        let mut of_host = self.refused.iter().filter(|seen| seen.target == refusal.target);
+        if self.refused.len() < MAX_REFUSALS
+            && of_host.clone().count() < MAX_REFUSALS_OF_HOST
+            && of_host.all(|seen| seen.reason != refusal.reason)
+        {
             let (host, denial) = (refusal.target.clone(), Denial::from(refusal.clone()));
             journal.record(Body::ConnectionRefused { host, denial });
             self.refused.push(refusal);

@@ -8,8 +8,8 @@ use outboard_core::audit::{self, Logs, Objection, Policy};
 use outboard_core::event::{Body, Event, Origin, SessionKind};
 use outboard_core::text::nearest;
 use outboard_core::{SessionId, tool};
-use outboard_policy::net::Endpoint;
-use outboard_policy::rules::{Places, Rules, Subject, Verdict, fetched_endpoint};
+use outboard_policy::net::{Endpoint, NetworkPolicy};
+use outboard_policy::rules::{Places, Rules, Subject, Verdict, fetched_endpoint, fetched_path};
 use serde_json::{Value, json};
 
 use crate::audit::Trial;
@@ -41,7 +41,9 @@ pub fn judge(local: &Local, dir: &Path, trial: &Trial, options: &Options) -> Res
         Trial::Host(text) => {
             let to = Endpoint::with_default_port(text, HTTPS_PORT);
             let to = to.map_err(|error| Error::Usage(error.to_string()))?;
-            return Ok(refusal(&policy, &to, None).unwrap_or(Verdict::Allow { profile: None }));
+            return Ok(
+                refusal(&policy, &to, None, None).unwrap_or(Verdict::Allow { profile: None })
+            );
         }
     };
     let places =
@@ -50,17 +52,28 @@ pub fn judge(local: &Local, dir: &Path, trial: &Trial, options: &Options) -> Res
     let verdict = Rules::new(&config.permissions, places).judge(&subject);
     let refused = match (&verdict, fetched_endpoint(&input).filter(|_| tool == "WebFetch")) {
         (Verdict::Allow { profile } | Verdict::Ask { profile, .. }, Some(to)) => {
-            refusal(&policy, &to, profile.as_deref())
+            refusal(&policy, &to, fetched_path(&input).as_deref(), profile.as_deref())
         }
         _ => None,
     };
     Ok(refused.unwrap_or(verdict))
 }
 
-fn refusal(policy: &Policy, to: &Endpoint, profile: Option<&str>) -> Option<Verdict> {
-    let refusal = policy.judge_host(to, profile).err()?;
+/// With a `path`, of a GET request for it.
+fn refusal(
+    policy: &Policy,
+    to: &Endpoint,
+    path: Option<&str>,
+    profile: Option<&str>,
+) -> Option<Verdict> {
+    let network = policy.network(profile);
+    let judge = |network: &NetworkPolicy| match path {
+        Some(path) => network.judge_request(to, "GET", path),
+        None => network.judge(to),
+    };
+    let refusal = judge(network).err()?;
     let mut reason = format!("{refusal}.");
-    for (name, _) in policy.profiles.iter().filter(|(_, network)| network.judge(to).is_ok()) {
+    for (name, _) in policy.profiles.iter().filter(|(_, network)| judge(network).is_ok()) {
         reason.push_str(&format!(" The profile {name} allows it."));
     }
     Some(Verdict::Deny { rule: refusal.rule.unwrap_or_default(), reason })
