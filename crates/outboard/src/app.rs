@@ -66,7 +66,7 @@ impl App {
         Ok(Status::DONE)
     }
 
-    /// The command that goes on with a session. Flags are not stored, so it repeats them.
+    /// The command that goes on with a session. Most flags are not stored, so it repeats them.
     pub fn resume_command(&self, id: SessionId) -> String {
         let config = self.flags.config.iter().map(|path| ("config", path.to_string_lossy()));
         let sandbox = self.flags.sandbox.iter().map(|kind| ("sandbox", kind.into()));

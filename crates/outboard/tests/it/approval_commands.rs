@@ -43,3 +43,21 @@ fn a_denial_carries_its_message_to_the_model() {
     world.run(&["show", &id]).ok().prints("⊘ denied");
     assert_ne!(world.run(&["approve", &id]).code, 0);
 }
+
+#[test]
+fn the_rules_of_a_config_flag_hold_after_a_resume_that_does_not_repeat_it() {
+    let world = World::new();
+    world.write("../strict.yaml", "permissions: { ask: ['Bash(touch:*)'] }");
+    let calls = [bash("touch a"), bash("touch b")];
+    let id = world.play_with(&["--config", "../strict.yaml"], &calls).exits(3).id();
+    world.run(&["approve", &id]).ok();
+    world.run(&["resume", &id]).exits(3).says("touch b");
+    let fork = world.run(&["fork", &id, "--at", "1"]).ok().out();
+    world.run(&["resume", fork.lines().last().unwrap()]).exits(3);
+
+    world.run(&["approve", &id]).ok();
+    std::fs::remove_file(world.project().join("../strict.yaml")).unwrap();
+    world.run(&["resume", &id]).exits(2).says("strict.yaml");
+    world.run(&["resume", &id, "--config", "/dev/null"]).ok();
+    world.run(&["resume", &id, "More."]).ok();
+}

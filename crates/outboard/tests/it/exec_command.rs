@@ -83,3 +83,23 @@ fn a_terminal_gets_colour_and_no_other_sequence_and_its_keys_reach_the_command()
     screen.expect("\x1b[31mred\\x1b[2J").send("keys\r").expect("got keys");
     screen.wait().ok().lacks("\x1b[2J");
 }
+
+#[test]
+fn a_secrets_file_is_read_in_any_encoding_and_kept_out_of_the_sandbox() {
+    let saved: Vec<u8> = "\u{feff}hunter22\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let world = World::new().file("keys/api [1].txt", saved).file("keys/readme", "");
+    let path = world.project().join("keys/api [1].txt");
+    let config = format!("secrets: {{ KEY: {{ from_file: {path:?}, hosts: [a.test] }} }}");
+    let world = world.config(&config);
+    assert_eq!(world.run(&["exec", "--", "ls", "keys"]).ok().out(), "readme\n");
+    let ran = world.play(&[bash("ls keys"), bash("echo hunter$((20 + 2))")]).ok();
+    assert_eq!(ran.output(1).trim(), "readme");
+    assert!(ran.output(2).starts_with("outboard_secret_"));
+}
+
+#[test]
+fn rules_below_the_projects_top_are_named_as_unread() {
+    let world = World::new().file("web/.claude/settings.json", "{}").committed();
+    world.run(&["-C", "web", "exec", "--", "true"]).ok().says("settings.json is not read");
+    world.run(&["exec", "--", "true"]).ok().lacks("is not read");
+}

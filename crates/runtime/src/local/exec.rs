@@ -9,15 +9,16 @@ use outboard_core::tool;
 use serde_json::json;
 
 use super::session::{locate, saving_hosts, terms};
-use super::{Local, approvals, changes};
+use super::{Local, approvals, changes, config_files};
 use crate::driver::Driver;
 use crate::error::blocking;
 use crate::native::{Attached, Native, Workspace};
-use crate::service::{Answer, Exec, Executed, Options};
+use crate::service::{Answer, Exec, Executed, Options, Update};
 use crate::{Error, Result, Seat};
 
 pub async fn run(local: &Local, dir: &Path, exec: Exec, options: Options) -> Result<Executed> {
     let (root, origin) = locate(dir, SessionKind::Exec)?;
+    config_files::warn_of_unread(&origin, &options);
     let mut config = local.config(&root, &options)?;
     for rights in config.profiles.values_mut().chain([&mut config.sandbox]) {
         rights.timeout = exec.timeout.or(rights.timeout);
@@ -28,6 +29,7 @@ pub async fn run(local: &Local, dir: &Path, exec: Exec, options: Options) -> Res
         Call { id: "exec".to_owned(), name: tool::EXEC.to_owned(), input: json!({ "argv": argv }) };
 
     let overlay = local.copies(&config).overlay(&root)?;
+    overlay.warning().iter().for_each(|warning| (options.observer)(Update::Warning(warning)));
     let sandbox = Native::new(
         local.site(session, &root, &config, &options),
         Workspace::Live(overlay.layout()),

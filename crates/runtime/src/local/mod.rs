@@ -4,6 +4,7 @@ mod approvals;
 mod audit;
 mod branches;
 mod changes;
+mod config_files;
 mod database;
 mod exec;
 mod memories;

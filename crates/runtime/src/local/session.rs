@@ -17,7 +17,7 @@ use outboard_policy::net::{Endpoint, Host};
 use outboard_workspace::Project;
 use tokio_util::sync::CancellationToken;
 
-use super::{Local, approvals, sources};
+use super::{Local, approvals, config_files, sources};
 use crate::driver::Driver;
 use crate::error::blocking;
 use crate::functions::{self, Servers};
@@ -47,6 +47,7 @@ pub async fn create(
 ) -> Result<LocalSession> {
     let (root, mut origin) = locate(dir, label.map_or(SessionKind::Agent, |_| SessionKind::Tools))?;
     origin.label = label.map(|label| headline(label, 200));
+    config_files::warn_of_unread(&origin, &options);
     let config = config(local, &root, origin.kind, &options)?;
     let model = connect(origin.kind, config.model.as_deref())?;
     let mounts = mount_table(&root, &config.memory, local.store().await?.memory().person());
@@ -74,6 +75,7 @@ pub async fn create(
     // A client reads the project's instructions by itself.
     let instructions = instructions.filter(|_| model.is_some());
 
+    config_files::remember(local, id, &options)?;
     journal.record_with(Body::Created(origin.clone()), Some(copy.tree()));
     workspace.adopt(copy);
     journal.record(Body::Terms(Box::new(terms)));
@@ -98,11 +100,16 @@ pub async fn create(
     Ok(seat(local, journal, (sandbox, servers), &config, model, options))
 }
 
-pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<LocalSession> {
+pub async fn open(local: &Local, id: SessionId, mut options: Options) -> Result<LocalSession> {
     let mut journal = local.take(id, Arc::clone(&options.observer)).await?;
     let state = journal.state();
     must_be_resumable(id, state.origin())?;
     let root = PathBuf::from(&state.origin().root);
+    let forked_from = state.forked_from().iter().rev().copied();
+    let lineage: Vec<_> = std::iter::once(id).chain(forked_from).collect();
+    if options.flags.config.is_none() {
+        options.flags.config = config_files::recall(local, &lineage)?;
+    }
     let config = config(local, &root, state.origin().kind, &options)?;
     // A session keeps its model unless the command line names another.
     let name = options.flags.model.as_deref().or(Some(&state.context().model));
@@ -110,11 +117,11 @@ pub async fn open(local: &Local, id: SessionId, options: Options) -> Result<Loca
     let check = options.check.clone().or_else(|| state.terms().check.clone());
     let mounts = mount_table(&root, &config.memory, journal.store().memory().person()).for_agent();
     let terms = Terms { mounts, ..terms(&config, model.as_ref().map(|it| it.name()), check)? };
-    let lineage = std::iter::once(id).chain(state.forked_from().iter().rev().copied()).collect();
     let workspace = Workspace::copy(local.copies(&config), lineage);
     let site = Site { mounts: terms.mounts.clone(), ..local.site(id, &root, &config, &options) };
     let sandbox = Native::new(site, workspace)?;
 
+    config_files::remember(local, id, &options)?;
     journal.record_resume();
     if *journal.state().terms() != terms {
         journal.record(Body::Terms(Box::new(terms)));

@@ -6,7 +6,7 @@ use outboard_config::Config;
 use outboard_core::blob::BlobRead;
 use outboard_core::{Hash, SessionId};
 
-use super::{Local, changes};
+use super::{Local, changes, config_files};
 use crate::error::blocking;
 use crate::service::{Filter, Finding, Flags, Reclaimed, Service};
 use crate::{Error, Result};
@@ -19,6 +19,7 @@ pub async fn remove(local: &Local, id: SessionId, reason: &str) -> Result<()> {
     }
     let applier = changes::applier(local, id, None).await?;
     local.store().await?.remove(id, local.cause(reason)).await?;
+    config_files::forget(local, id);
     sweep_snapshots(local).await;
     let (copies, journals) = (local.copies(&Config::default()), changes::journals(local, id));
     blocking(move || {

@@ -1,5 +1,5 @@
-//! A throwaway overlay on the user's live directory, for one command. Nothing is copied and no
-//! tree is walked: only what would give away secrets is covered.
+//! A throwaway overlay on the user's live directory, for one command. Nothing is copied: only
+//! what would give away secrets is covered.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -12,15 +12,14 @@ use outboard_core::blob::BlobWrite;
 use outboard_wire::scan::{Kind, Listing};
 
 use super::disk::{self, Disk};
+use super::hidden::{self, Hidden, MAX_SEARCHED_NAMES};
 use super::slot::Slot;
 use super::survey::share;
 use super::upper::Upper;
 use super::{Copies, Layout};
 use crate::repo::config::{Config, LAYOUT, MAX_CONFIG_BYTES};
-use crate::repo::index::Tracked;
 use crate::repo::{self, EMPTY_DIRS, Repository};
 use crate::scan::path::{self, GIT, WORKSPACE, as_path};
-use crate::scan::rules::Patterns;
 use crate::{Error, Result};
 
 /// How deep submodules of submodules are followed.
@@ -33,6 +32,7 @@ pub struct LiveOverlay {
     shared: Vec<(PathBuf, String)>,
     /// The user's files that the sandbox cannot see, by their paths in the project.
     covered: BTreeSet<Vec<u8>>,
+    is_searched: bool,
     started_at: i64,
 }
 
@@ -45,24 +45,20 @@ impl Copies {
         slot.empty()?;
         sweep(&slots)?;
         let started_at = since_epoch.as_nanos() as i64;
-        let covered = BTreeSet::new();
-        let mut overlay = LiveOverlay { slot, lower, shared: Vec::new(), covered, started_at };
+        let excluded = self.excluded(root);
+        let excluded: Vec<_> = excluded.iter().map(|path| path::in_area(path)).collect();
+        let Hidden { paths, is_complete } = hidden::find(root, &self.options.hide, &excluded)?;
+        let (shared, covered) = Default::default();
+        let mut overlay =
+            LiveOverlay { slot, lower, shared, covered, is_searched: is_complete, started_at };
 
-        let mut suspects: BTreeSet<_> = overlay.top_names()?.into_iter().collect();
-        if suspects.is_empty() {
-            return Ok(overlay);
-        }
-        if suspects.contains(GIT) {
+        if overlay.lower.root.stat(GIT).is_ok() {
             let mut objects = Vec::new();
             overlay.cover_repo(b"", self, &self.home.config(), &mut objects, 0)?;
             overlay.shared = share(objects, self)?;
         }
-        // A pattern without wildcards names a deeper path that can be found without a walk.
-        suspects
-            .extend(self.options.hide.iter().map(|it| it.trim_matches('/').as_bytes().to_vec()));
-        overlay.hide(suspects, &self.hide())?;
-        for path in self.excluded(root) {
-            overlay.cover(path::in_area(&path))?;
+        for path in paths.iter().map(Vec::as_slice).chain(excluded) {
+            overlay.cover(path)?;
         }
         Ok(overlay)
     }
@@ -116,31 +112,14 @@ impl LiveOverlay {
         Upper { upper: &slot.disk, lower, covered, started_at: *started_at, blobs }.checkpoints()
     }
 
-    fn top_names(&self) -> Result<Vec<Vec<u8>>> {
-        let entries =
-            std::fs::read_dir(&self.lower.path).map_err(Error::io("list", &self.lower.path))?;
-        Ok(entries.flatten().map(|entry| entry.file_name().into_encoded_bytes()).collect())
-    }
-
-    fn hide(&mut self, suspects: BTreeSet<Vec<u8>>, hide: &Patterns) -> Result<()> {
-        let mut tracked = None;
-        for path in suspects.iter().filter(|it| hide.matches(it, false) || hide.matches(it, true)) {
-            let Ok(stat) = self.lower.root.stat(path) else { continue };
-            let tracked = match &tracked {
-                Some(tracked) => tracked,
-                None => tracked.insert(self.tracked()?),
-            };
-            let is_dir = stat.kind == Kind::Dir;
-            if hide.matches(path, is_dir) && !tracked.covers(path, is_dir) {
-                self.cover(path)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn tracked(&self) -> Result<Tracked> {
-        let Some(git_dir) = repo::git_dir(&self.lower.path) else { return Ok(Tracked::default()) };
-        Tracked::load(|name| Ok(repo::read_file(&git_dir.join(name), repo::index::MAX_INDEX_BYTES)))
+    /// Says so if the project is too large to be searched for all that `hide` matches.
+    pub fn warning(&self) -> Option<String> {
+        (!self.is_searched).then(|| {
+            format!(
+                "only the first {MAX_SEARCHED_NAMES} names here were searched for `sandbox.hide`, \
+                 so deeper matches are visible; use a smaller directory, or `run`"
+            )
+        })
     }
 
     /// Makes the user's file invisible, if there is one.

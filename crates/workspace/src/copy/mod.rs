@@ -11,6 +11,7 @@ mod begin;
 pub mod caches;
 mod disk;
 mod fill;
+mod hidden;
 mod ignored;
 mod layer;
 mod live;

@@ -78,6 +78,29 @@ fn secrets_are_covered_and_never_taken_for_deletions() {
 }
 
 #[test]
+fn secrets_are_covered_at_any_depth_and_tracked_files_are_not() {
+    let mut options = CopyOptions::default();
+    options.hide.extend(["out/a/b/*.key".into(), "private".into()]);
+    let world = World::with(
+        options,
+        &format!(
+            "mkdir -p apps/web/src apps/private out/a/b lib; echo /out > .gitignore
+             echo public | tee apps/.env apps/private/readme; {COMMIT}
+             (cd lib; echo public > .env; {COMMIT})
+             echo canary | tee apps/web/.env apps/web/src/.env.test.local apps/private/note \\
+                 lib/.env.local out/.env out/a/b/c.key"
+        ),
+    );
+    let (overlay, sandbox) = start(&world);
+    assert_eq!(sandbox.sh("grep -rls canary . || true"), "");
+    assert_eq!(sandbox.sh("cat apps/.env apps/private/readme lib/.env"), "public\npublic\npublic");
+    sandbox.sh("rm -r apps/web");
+    drop(sandbox);
+    apply(&world, &overlay).unwrap();
+    assert_eq!(world.sh("grep -rls canary . | wc -l"), "6");
+}
+
+#[test]
 fn a_linked_worktree_and_a_borrowing_clone_find_their_history() {
     for make in ["git worktree add -q ../project", "git clone -q --shared . ../project"] {
         let world = World::new(&format!("mkdir ../main; cd ../main; touch f; {COMMIT}; {make}"));
