@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::measure::*;
 use crate::support::{World, json};
 
-const CALLS: u32 = 500;
+const CALLS: u32 = 1000;
 /// It needs no sandbox and no server, so all its time is the gate's and the script's.
 const CALL: &str = "TodoWrite(todos=[])";
 
@@ -59,12 +59,15 @@ pub fn start() {
     row("the first script, with its worker's start", cold, "the same", theirs, None);
 }
 
-/// From the result of a first call to that of the script, over the calls between.
+/// By the script's own clock, so that no reader of `--json` lines shares the cores. A call that
+/// failed would raise.
 fn per_call(world: &World, calls: &str) -> Duration {
-    world.write(world.path("job.py"), format!("import asyncio\nawait {CALL}\n{calls}\nNone"));
-    let timeline = Timeline::of(&mut outboard(world, &["script", "--json", "../job.py"]));
-    assert_eq!(timeline.results().count() as u32, CALLS + 2);
-    timeline.steps().into_iter().sum::<Duration>() / CALLS
+    let job = format!(
+        "import asyncio\nfrom datetime import datetime\nbegan = datetime.now()\n{calls}\n\
+         (datetime.now() - began).total_seconds()"
+    );
+    let seconds = world.run_with_input(&["script", "-"], job).ok().out();
+    Duration::from_secs_f64(seconds.trim().parse().expect("it prints a number")) / CALLS
 }
 
 fn one_by_one(world: &World) -> Duration {
@@ -106,5 +109,5 @@ pub fn gather() {
     let world = World::new();
     let gathered = format!("await asyncio.gather(*[{CALL} for n in range({CALLS})])");
     let (ours, theirs) = alternate(7, || per_call(&world, &gathered), || one_by_one(&world));
-    row("one of 500 gathered calls", ours, "one of 500 in turn", theirs, Some(0.5));
+    row("one of 1,000 gathered calls", ours, "one of 1,000 in turn", theirs, Some(0.5));
 }
