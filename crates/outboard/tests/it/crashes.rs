@@ -89,6 +89,22 @@ fn random_kills_lose_no_line_and_repeat_none() {
 }
 
 #[test]
+fn a_sandbox_that_is_killed_as_it_starts_is_replaced() {
+    let world = World::new();
+    let running = world.start_playing(&[], &[bash(APPEND_AND_WAIT)]);
+    // With no pause between looks, since a start takes a few milliseconds.
+    let first = loop {
+        assert!(process_state(running.pid()).is_some(), "{}", running.finish());
+        if let Some(guest) = guest(&running).filter(|guest| kill(*guest)) {
+            break guest;
+        }
+    };
+    all_end(&[first]);
+    wake(&running);
+    assert_eq!(running.finish().ok().output(1), "x");
+}
+
+#[test]
 fn after_a_kill_the_call_runs_once_and_the_provider_accepts_what_follows() {
     for api in Api::ALL {
         let first = Answer::thinking("Hm.")

@@ -11,18 +11,20 @@ use connections::Connections;
 use futures_util::FutureExt;
 use outboard_core::Hash;
 use outboard_core::event::{Body, SandboxChange};
+use outboard_sandbox::Cause;
 use tokio::task::unconstrained;
 
 use crate::memory::Mirror;
 use crate::ports::{Fault, Lost, Sandbox};
 use crate::service::{Person, Update};
-use crate::{Journal, Result};
+use crate::{Error, Journal, Result};
 
 /// A model that answers sooner than this is not worth freezing for.
 const FREEZE_AFTER: Duration = Duration::from_millis(20);
 /// How often a sandbox that is still busy is looked at again, and the longest that a repeated
 /// connection waits for its commit.
 const TICK: Duration = Duration::from_secs(1);
+const MAX_RESTARTS: u32 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -95,12 +97,29 @@ impl Seat {
         if self.phase == Phase::None {
             // The checkpoint's blobs can be read only once they are committed.
             journal.flush().await?;
-            let notes = self.sandbox.start(journal.state().tree(), journal.store().blobs()).await?;
+            let notes = self.start(journal).await?;
             self.record_start(journal);
             notes.into_iter().for_each(|text| journal.record(Body::Notice { text }));
         }
         self.phase = Phase::Running;
         Ok(())
+    }
+
+    /// A sandbox that is killed as it starts fails at whichever step it had reached, with no known
+    /// cause. Nothing has run in it, so another can start from the same checkpoint.
+    async fn start(&mut self, journal: &Journal) -> Result<Vec<String>> {
+        let (tree, mut restarts) = (journal.state().tree(), 0);
+        loop {
+            match self.sandbox.start(tree, journal.store().blobs()).await {
+                Err(Error::Launch(error))
+                    if error.cause == Cause::Other && tree.is_some() && restarts < MAX_RESTARTS =>
+                {
+                    restarts += 1;
+                    self.sandbox.stop(false).await?;
+                }
+                started => return started,
+            }
+        }
     }
 
     async fn thaw(&mut self, journal: &mut Journal) -> Result<()> {
