@@ -49,6 +49,7 @@ pub fn add_servers(config: &mut Config, context: Context) -> Result<(), Error> {
 /// The file, about to be trusted.
 pub struct McpJson {
     pub path: PathBuf,
+    pub skipped: Vec<String>,
     digest: blake3::Hash,
     servers: BTreeMap<String, ServerConfig>,
 }
@@ -57,8 +58,8 @@ impl McpJson {
     pub fn read(context: Context) -> Result<Option<McpJson>, Error> {
         let path = context.project_root.join(FILE_NAME);
         let Some(bytes) = text::read_bytes(&path)? else { return Ok(None) };
-        let servers = parse(&path, &bytes)?.servers;
-        Ok(Some(McpJson { path, digest: blake3::hash(&bytes), servers }))
+        let Listed { servers, skipped } = parse(&path, &bytes)?;
+        Ok(Some(McpJson { path, skipped, digest: blake3::hash(&bytes), servers }))
     }
 
     /// Returns what it grants.
@@ -90,8 +91,12 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Listed, Error> {
         return Ok(listed);
     }
     let wrong = |line, message| Problem { line, message }.in_file(path);
-    let file: Value = serde_json::from_str(&text)
-        .map_err(|error| wrong(error.line().max(1), format!("this is not valid JSON ({error})")))?;
+    let file: Value = serde_json::from_str(&text).map_err(|error| {
+        wrong(
+            error.line().max(1),
+            format!("this is not valid JSON ({error}); JSON has no comments or trailing commas"),
+        )
+    })?;
     if file == json!({}) {
         return Ok(listed);
     }
@@ -134,7 +139,10 @@ fn server(entry: &Value) -> Result<Option<ServerKind>, &'static str> {
         return Err("`args` is a list");
     }
     let kind = entry["type"].as_str().map(|kind| kind.trim().to_ascii_lowercase());
-    match (kind.as_deref(), entry["command"].as_str(), entry["url"].as_str()) {
+    let kind = kind
+        .as_deref()
+        .map(|kind| kind.trim_start_matches("streamable").trim_start_matches(['-', '_']));
+    match (kind, entry["command"].as_str(), entry["url"].as_str()) {
         (None | Some("stdio"), Some(program), _) => {
             let arguments = entry["args"].as_array().into_iter().flatten().map(text);
             let command: Vec<String> =
@@ -144,11 +152,11 @@ fn server(entry: &Value) -> Result<Option<ServerKind>, &'static str> {
             let program = ProgramConfig { command, env: texts("env")?, ..ProgramConfig::default() };
             Ok((!is_us).then_some(ServerKind::McpProgram(program)))
         }
-        (None | Some("http" | "streamable-http" | "streamablehttp"), _, Some(url)) => {
+        (None | Some("http"), _, Some(url)) => {
             let web = WebConfig { url: url.to_owned(), headers: texts("headers")? };
             Ok(Some(ServerKind::McpHttp(web)))
         }
-        (Some("sse" | "ws"), ..) => Err("Outboard speaks stdio and streamable HTTP only"),
-        _ => Err("it needs a `command`, or the type http and a `url`"),
+        (None | Some("stdio" | "http"), ..) => Err("stdio needs a `command`, and http a `url`"),
+        _ => Err("Outboard has the types stdio and http only"),
     }
 }

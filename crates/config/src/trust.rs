@@ -19,6 +19,8 @@ pub struct Trusted {
     pub paths: Vec<PathBuf>,
     /// The parts of the files that would have no effect without trust.
     pub granted: Vec<String>,
+    /// The entries of `.mcp.json` that have none even so.
+    pub warnings: Vec<String>,
 }
 
 pub(crate) enum Standing {
@@ -45,6 +47,7 @@ pub fn trust(home: &Home, project_root: &Path) -> Result<Trusted, Error> {
     if let Some(servers) = servers {
         trusted.granted.extend(servers.accept(context)?);
         trusted.paths.push(servers.path);
+        trusted.warnings = servers.skipped;
     }
     for (server, changes) in known_tools::accept(context)? {
         trusted.granted.push(format!("the changed tools of {server}: {}", changes.join(", ")));

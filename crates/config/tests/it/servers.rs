@@ -33,8 +33,10 @@ fn mcp_json_is_read_as_people_save_it() {
     let text = format!("{text:#}").replace("  ", "\t").replace('\n', "\r\n");
     for bytes in [text.clone().into_bytes(), format!("\u{feff}{text}").into_bytes(), utf16(&text)] {
         let world = World::with(MCP_JSON, bytes);
-        world.trust();
+        let trusted = outboard_config::trust(&world.home, &world.project).unwrap();
         let config = world.config();
+        assert_eq!(trusted.warnings, config.server_warnings);
+        assert!(trusted.granted[0].ends_with("and is given \"B\""), "{trusted:?}");
         assert_eq!(names(&config), ["my_tracker", "web"]);
         let (command, env) = (texts(["npx", "-y", "8080"]), [("A".into(), "${B}".into())].into());
         let program = ProgramConfig { command, env, ..ProgramConfig::default() };

@@ -221,6 +221,13 @@ impl Source for Client {
                 return Err(Failure::Reported(error.message.into_owned()));
             }
             Ok(Ok(_)) => "the server wants a dialogue or a task, which Outboard lacks".to_owned(),
+            Ok(Err(ServiceError::ResponseTooLarge { .. })) => {
+                "the answer is over 16 MiB".to_owned()
+            }
+            // The HTTP transport ends the same way for both.
+            Ok(Err(ServiceError::TransportClosed)) if connection.process.is_none() => {
+                "the connection ended, or the answer is over 16 MiB".to_owned()
+            }
             Ok(Err(ServiceError::TransportClosed)) => {
                 with_last_words("the server ended".to_owned(), connection.process.as_ref()).await
             }

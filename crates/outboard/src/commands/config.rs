@@ -45,7 +45,9 @@ impl Init {
 
 impl Trust {
     pub fn run(self, app: &App) -> Result {
-        let Trusted { paths, granted } = outboard_config::trust(&app.home, &app.project_root()?)?;
+        let Trusted { paths, granted, warnings } =
+            outboard_config::trust(&app.home, &app.project_root()?)?;
+        warnings.iter().for_each(|text| term::warn(text));
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         let said = |path| format!("Trusted {path} as it is now. After an edit, trust it again.");
         let mut lines: Vec<_> = paths.iter().map(said).map(Line::plain).collect();

@@ -76,7 +76,10 @@ impl Args {
         let tools = context.tools.iter().filter(|spec| spec.name != NOT_OFFERED);
         let tools = tools.map(|spec| (spec.clone(), effect(&spec.name).unwrap_or(Effect::Effects)));
 
-        let unfinished = (was_used && session.last_result().is_none()).then(Default::default);
+        let unfinished = match was_used && session.last_result().is_none() {
+            true => last_call(app, id).await?,
+            false => None,
+        };
         let mut host = Host { app, id, session: Some(session), unfinished, news, was_used };
         let (requests, incoming) = mpsc::channel(1);
         let over = signals.token().child_token();
@@ -93,6 +96,14 @@ impl Args {
         served.transpose().map_err(|cause| Failure::failed(format!("MCP: {cause}")))?;
         Ok(signals.stopped().unwrap_or(Status::DONE))
     }
+}
+
+async fn last_call(app: &App, id: SessionId) -> Result<Option<(String, Value)>> {
+    let mut entries = app.service.transcript(id, false).await?.into_iter().rev();
+    Ok(entries.find_map(|entry| match entry.event.body {
+        Body::Requested { call, .. } => Some((call.name, call.input)),
+        _ => None,
+    }))
 }
 
 fn options(app: &App, news: &News) -> Options {
@@ -151,6 +162,10 @@ impl Host<'_> {
                 result = self.call((name, input), &interrupt) => result,
                 never = pass_on => match never {},
             };
+            // The client would throw the news away with the result.
+            if cancelled.is_cancelled() {
+                continue;
+            }
             let result = result.unwrap_or_else(|failure| CallResult::error(failure.message));
             let news =
                 std::mem::take(&mut *self.news.lock().unwrap_or_else(PoisonError::into_inner));
@@ -188,6 +203,8 @@ impl Host<'_> {
             self.news.lock().unwrap_or_else(PoisonError::into_inner).extend(earlier);
         }
         if !is_repeat && outcome == Outcome::Done {
+            // Should something still be open after all, the next call finishes that first.
+            self.unfinished = Some(Default::default());
             outcome = session.call(&call.0, call.1.clone(), interrupt).await?;
             self.unfinished = Some(call);
         } else if !is_repeat {
@@ -196,6 +213,10 @@ impl Host<'_> {
         if let Some(result) = session.last_result() {
             self.unfinished = None;
             return Ok(result);
+        }
+        if outcome == Outcome::Interrupted {
+            // A cancelled script must not go on. The next call ends it.
+            self.unfinished = None;
         }
         if let Some(session) = self.session.take_if(|_| matches!(outcome, Outcome::Waiting { .. }))
         {

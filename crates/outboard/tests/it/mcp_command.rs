@@ -82,6 +82,49 @@ fn a_call_waits_for_a_person_and_runs_once_when_it_is_repeated() {
 }
 
 #[test]
+fn an_approval_outlasts_the_client() {
+    let world = World::new().config("permissions: { ask: [\"Bash(tee:*)\"] }");
+    let script = || {
+        (
+            "code_execution",
+            json!({ "code": "await Bash(command='echo a >> log')\nawait Bash(command='echo b | tee -a log')\n6 * 7 * 1001" }),
+        )
+    };
+    let mut client = Client::start(&world, &[]);
+    client.call(script()).expect("outboard approve");
+    client.running.finish().ok();
+    let id = sessions(&world).remove(0);
+    world.run(&["approve", &id]).ok();
+    let mut client = Client::start(&world, &["--resume", &id]);
+    client.call(script()).expect("42042");
+    client.call(bash("echo \"[$(echo $(cat log))]\"")).expect("[a b]");
+    client.running.finish().ok();
+}
+
+#[test]
+fn a_cancelled_script_does_not_go_on() {
+    let world = World::new();
+    let code = "try:\n    await Bash(command='sleep ' + '600')\n\
+                finally:\n    await Write(file_path='late.txt', content='')";
+    let mut client = Client::start(&world, &[]);
+    client.call(("code_execution", json!({ "code": code })));
+    let is_running = || world.run(&["audit", "--tool", "Bash"]).out().contains("sleep 600");
+    eventually("the call to start", || is_running().then_some(()));
+    client.notify("notifications/cancelled", json!({ "requestId": 2 }));
+    client.call(bash("echo \"[$(ls)]\"")).expect("\"text\":\"[]");
+    client.running.finish().ok();
+}
+
+#[test]
+fn code_mode_can_be_turned_off() {
+    let world = World::new().config("code_mode: false");
+    let mut client = Client::start(&world, &[]);
+    client.ask("tools/list", json!({})).expect("\"name\":\"Bash\"");
+    client.call(("code_execution", json!({ "code": "1" }))).expect("Code mode is off");
+    client.running.finish().ok().lacks("code_execution");
+}
+
+#[test]
 fn a_cancelled_call_ends_and_an_unused_session_is_not_kept() {
     let world = World::new();
     Client::start(&world, &[]).running.finish().ok();

@@ -26,7 +26,7 @@ fn a_server_that_hangs_dies_or_talks_nonsense_fails_that_call_only() {
         ("die", "outcome_unknown", "last words"),
         ("garbage", "outcome_unknown", "no answer came"),
         ("shapeless", "outcome_unknown", "cut short"),
-        ("huge", "outcome_unknown", "exceeded"),
+        ("huge", "outcome_unknown", "over 16 MiB"),
         ("mistyped", "invalid_result", "/calls"),
     ];
     for sandbox in [true, false] {

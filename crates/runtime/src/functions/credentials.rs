@@ -10,8 +10,11 @@ use serde_json::{Value, json};
 
 use crate::native::read_secret;
 
-/// A variable or a header with one of these in its name is taken to hold a credential.
-const TELLTALES: [&str; 8] = ["AUTH", "COOKIE", "CRED", "KEY", "PASS", "SECRET", "TOKEN", "_PAT"];
+/// A variable or a header is taken to hold a credential if a word of its name ends in one of these.
+const TELLTALES: &str = "AUTH AUTHORIZATION BEARER COOKIE CREDENTIAL CRED JWT KEY PASS PASSPHRASE \
+                         PASSWD PASSWORD PAT SECRET TOKEN";
+/// Last words that say that it is only about one. Masking those would change innocent results.
+const INNOCENT: [&str; 7] = ["DIR", "FILE", "METHOD", "MODE", "NAME", "PATH", "TYPE"];
 
 /// The credentials that one server was given.
 #[derive(Default)]
@@ -25,7 +28,19 @@ pub struct Credentials {
 
 fn is_telltale(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    TELLTALES.iter().any(|word| name.contains(word)) && !name.ends_with("PATH")
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    let tells = |word: &str| {
+        TELLTALES
+            .split(' ')
+            .any(|end| word.ends_with(end) || word.trim_end_matches('S').ends_with(end))
+    };
+    !INNOCENT.iter().any(|last| name.ends_with(last)) && words.any(tells)
+}
+
+/// That of `scheme://user:password@host`.
+fn password_in(text: &str) -> Option<&str> {
+    let authority = text.split_once("://")?.1.split(['/', '?', '#']).next()?;
+    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
 }
 
 impl Credentials {
@@ -64,7 +79,11 @@ impl Credentials {
             // Written out in the config, perhaps after a word such as `Bearer`.
             self.keep(rest.split_whitespace().last().unwrap_or_default().to_owned());
         }
-        Ok(text + rest)
+        text.push_str(rest);
+        if let Some(password) = password_in(&text) {
+            self.keep(password.to_owned());
+        }
+        Ok(text)
     }
 
     /// The address and its headers, filled in. A secret goes to its own hosts only.
@@ -104,5 +123,36 @@ impl Credentials {
         self.has_any = true;
         self.masked.extend(Secret::new(&value));
         value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masked(key: &str, text: &str) -> String {
+        let mut credentials = Credentials::default();
+        let text = credentials.expand(key, text, &Config::default(), &BTreeMap::new()).unwrap();
+        credentials.mask(&text)
+    }
+
+    #[test]
+    fn only_what_is_named_like_a_credential_is_masked() {
+        for key in [
+            "Authorization",
+            "X-Api-Key",
+            "apiKey",
+            "GITHUB_PAT",
+            "SECRET_KEY_BASE",
+            "PGPASSWORD",
+            "API_KEYS",
+            "DB_PASS2",
+        ] {
+            assert_eq!(masked(key, "Bearer 0123456789"), "Bearer [redacted]", "{key}");
+        }
+        for key in ["KEYSPACE", "GIT_AUTHOR_EMAIL", "AUTH_MODE", "TOKEN_FILE", "PATH", "Accept"] {
+            assert_eq!(masked(key, "production"), "production", "{key}");
+        }
+        assert_eq!(masked("", "postgres://me:0123456789@db/x"), "postgres://me:[redacted]@db/x");
     }
 }

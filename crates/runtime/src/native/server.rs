@@ -97,11 +97,10 @@ impl SandboxedProgram {
                 () = pass_output(&mut process, output, &words) => {}
                 never = feed => match never {},
             }
-            for target in refused {
-                words.add(
-                    format!("\n(Its sandbox was refused {target}; see network.allowed_hosts.)")
-                        .as_bytes(),
-                );
+            if !refused.is_empty() {
+                let hosts = Vec::from_iter(refused).join(", ");
+                let fix = "See network.allowed_hosts, and package_hosts for npx and uvx.";
+                words.add(format!("\n(Its sandbox was refused {hosts}. {fix})").as_bytes());
             }
             drop(process);
             running.stop().await;
