@@ -22,6 +22,8 @@ struct Needs {
     profile_rules: BTreeMap<String, String>,
     /// By profile, `None` being the plain sandbox.
     hosts: BTreeMap<Option<String>, BTreeSet<String>>,
+    /// The log does not say under which profile a server ran, so these are only pointed out.
+    server_hosts: BTreeSet<(String, String)>,
     turns: u64,
     /// What the parent had spent when the present sub-agent began.
     turns_before_sub_agent: u64,
@@ -53,6 +55,9 @@ impl Needs {
                 let profile = self.rights.candidates(state)[0].map(str::to_owned);
                 self.hosts.entry(profile).or_default().insert(host.clone());
             }
+            Body::ServerConnection { server, host, denial: None } => {
+                self.server_hosts.insert((server.clone(), host.clone()));
+            }
             Body::Turn(_) => {
                 let before = state.origin().parent.map_or(0, |_| self.turns_before_sub_agent);
                 self.turns = self.turns.max(before.saturating_add(state.spent().turns) + 1);
@@ -63,6 +68,13 @@ impl Needs {
 
     fn yaml(&self, session: SessionId) -> String {
         let mut lines = vec![format!("# The least that session {session} needed.")];
+        for (server, host) in &self.server_hosts {
+            lines.push(format!(
+                "# Also allow {} for the MCP server {}.",
+                quote(host),
+                quote(server)
+            ));
+        }
         lines.push("permissions:\n  default: deny".to_owned());
         // A tool's bare name makes its other rules pointless.
         let is_needed = |rule: &&String| {

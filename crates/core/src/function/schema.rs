@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use boon::{CompileError, Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -39,11 +39,7 @@ impl Schema {
 
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let (schemas, root) = self.compiled().as_ref().map_err(|it| format!("the schema {it}"))?;
-        schemas.validate(value, *root).map_err(|error| {
-            let mut faults = Vec::new();
-            collect_faults(&error, &mut faults);
-            faults.join("; ")
-        })
+        schemas.validate(value, *root).map_err(|error| faults_of(&error))
     }
 
     /// Whether it describes nothing but text of any form, or nothing at all.
@@ -72,6 +68,9 @@ fn compile(json: &Value) -> Compiled {
     };
     match root {
         Ok(root) => Ok((schemas, root)),
+        Err(CompileError::ValidationError { src, .. }) => {
+            Err(format!("is not valid ({})", faults_of(&src)))
+        }
         Err(error) => {
             let words = format!("{error:#}").replace(LOCATION, "");
             let words: Vec<&str> = words.split_whitespace().collect();
@@ -114,6 +113,12 @@ fn is_bounded<'a>(
 pub(super) fn referent<'a>(node: &'a Value, root: &'a Value) -> Option<(&'a str, &'a Value)> {
     let reference = node.get("$ref")?.as_str()?;
     Some((reference, root.pointer(reference.strip_prefix('#')?)?))
+}
+
+fn faults_of(error: &ValidationError) -> String {
+    let mut faults = Vec::new();
+    collect_faults(error, &mut faults);
+    faults.join("; ")
 }
 
 fn collect_faults(error: &ValidationError, faults: &mut Vec<String>) {

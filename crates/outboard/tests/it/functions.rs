@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use outboard_testkit::provider::{Answer, Api, Provider};
-use outboard_testkit::web::{Reply, Request, Server};
+use outboard_testkit::web::{Ca, Reply, Request, Server};
 
 use crate::providers::using;
 use crate::support::*;
@@ -98,6 +98,60 @@ fn a_secret_goes_to_its_own_hosts_only() {
     world(&server, &secret(&server.at("localhost"))).play(&[get("1")]).ok().prints("Ada");
     let plain = config(&server, CALLS).replace("localhost", "crm.test");
     World::new().env("CRM", TOKEN).config(&plain).play(&[]).ok().prints("loopback only");
+}
+
+#[test]
+fn an_https_endpoint_needs_a_certificate_that_is_trusted() {
+    let ca = Ca::default();
+    let server = Server::tls(&ca, &["localhost"], crm);
+    let run = world(&server, "").play(&[pay()]).ok();
+    assert!(run.output(1).contains("did not run") && targets(&server).is_empty(), "{run}");
+    let trusting = format!("proxy: {{ extra_ca_files: [{:?}] }}", ca.path());
+    world(&server, &trusting).play(&[get("1")]).ok().prints("Ada");
+}
+
+/// An MCP server on HTTP whose one tool fails as its argument says.
+fn unruly(request: &Request) -> Reply {
+    let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let result = match (message["method"].as_str(), message["params"]["arguments"]["how"].as_str())
+    {
+        _ if request.header("authorization") != Some(TOKEN) => {
+            return Reply::new(401, "").header("WWW-Authenticate", "Bearer");
+        }
+        _ if message["id"].is_null() => return Reply::new(202, ""),
+        (Some("initialize"), _) => {
+            let who = json!({ "name": "unruly", "version": "1" });
+            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": who })
+        }
+        (Some("tools/list"), _) => json!({ "tools": [{ "name": "act", "inputSchema": {} }] }),
+        (_, Some("drop")) => return Reply::raw(|_| Err(std::io::ErrorKind::Other.into())),
+        (_, Some("html")) => return Reply::ok("text/html", "<p>Sign in"),
+        (_, Some("crash")) => return Reply::new(500, "oops"),
+        (Some("tools/call"), _) => json!({ "content": [{ "type": "text", "text": TOKEN }] }),
+        _ => json!({}),
+    };
+    let answer = json!({ "jsonrpc": "2.0", "id": message["id"], "result": result });
+    Reply::ok("application/json", answer.to_string())
+}
+
+#[test]
+fn an_mcp_server_on_http_gets_its_headers_and_fails_one_call_at_a_time() {
+    let server = Server::plain(unruly);
+    let url = server.url("localhost", "/mcp");
+    let servers = json!({ "mcp": {
+        "u": { "url": url, "headers": { "Authorization": "${CRM}" } },
+        "bare": { "url": url },
+    }});
+    let act = |how| ("mcp__u__act", json!({ "how": how }));
+    let calls = ["drop", "well", "html", "well", "crash", "well"].map(act);
+    let run = World::new().env("CRM", TOKEN).config(&servers.to_string()).play(&calls).ok();
+    let run = run.prints("bare: it wants credentials").lacks(TOKEN);
+    for step in [1, 3, 5] {
+        assert_eq!(run.step(step)["denial"]["code"], "outcome_unknown", "{run}");
+        assert_eq!(run.output(step + 1), "[redacted]", "{run}");
+    }
+    let is_call = |it: &&Request| String::from_utf8_lossy(&it.body).contains("tools/call");
+    assert_eq!(server.requests().iter().filter(is_call).count(), 6, "no call is sent twice");
 }
 
 #[test]

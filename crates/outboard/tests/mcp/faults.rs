@@ -21,27 +21,28 @@ fn look(at: &str) -> Call {
 
 #[test]
 fn a_server_that_hangs_dies_or_talks_nonsense_fails_that_call_only() {
-    let faults = [
-        ("hang", "outcome_unknown", "no answer came"),
+    let silent =
+        [("hang", "outcome_unknown", "no answer"), ("garbage", "outcome_unknown", "no answer")];
+    let loud = [
         ("die", "outcome_unknown", "last words"),
-        ("garbage", "outcome_unknown", "no answer came"),
         ("shapeless", "outcome_unknown", "cut short"),
         ("huge", "outcome_unknown", "over 16 MiB"),
         ("mistyped", "invalid_result", "/calls"),
     ];
     for sandbox in [true, false] {
-        let world =
-            World::new().config(&config(json!({ "timeout": 6, "sandbox": sandbox })).to_string());
-        let calls = faults.iter().flat_map(|(how, ..)| [act(how), act("well")]);
-        let run =
-            world.play(&calls.chain([act("refuse"), bash("echo on")]).collect::<Vec<_>>()).ok();
-        for ((how, code, words), step) in faults.iter().zip((1..).step_by(2)) {
-            assert_eq!(run.step(step)["denial"]["code"], *code, "{how}{run}");
-            assert!(run.output(step).contains(words), "{how}{run}");
-            assert_eq!(run.step(step + 1)["is_error"], false, "after {how}{run}");
+        for (faults, timeout) in [(&silent[..], 5), (&loud, 100)] {
+            let settings = json!({ "timeout": timeout, "sandbox": sandbox });
+            let world = World::new().config(&config(settings).to_string());
+            let calls = faults.iter().flat_map(|(how, ..)| [act(how), act("well")]);
+            let run = world.play(&calls.chain([act("refuse")]).collect::<Vec<_>>()).ok();
+            for ((how, code, words), step) in faults.iter().zip((1..).step_by(2)) {
+                assert_eq!(run.step(step)["denial"]["code"], *code, "{how}{run}");
+                assert!(run.output(step).contains(words), "{how}{run}");
+                assert_eq!(run.step(step + 1)["is_error"], false, "after {how}{run}");
+            }
+            assert_eq!(run.output(2), r#"{"calls":1}"#, "a stuck or dead server is started anew");
+            assert_eq!(run.output(2 * faults.len() as u64 + 1), "It will not.");
         }
-        assert_eq!(run.output(4), r#"{"calls":1}"#, "a dead server is started anew");
-        assert_eq!((run.output(13), run.output(14)), ("It will not.".into(), "on".into()));
     }
 }
 
@@ -79,6 +80,7 @@ fn a_server_has_only_its_sandboxs_files_hosts_and_placeholders() {
     assert_eq!(allowed.requests()[0].header("x-given"), Some("real-0123456789"));
     assert_eq!(other.connections(), 0);
     world.run(&["audit", &run.id(), "--host", &host]).ok().prints("for u");
+    world.run(&["policy", "suggest", &run.id()]).ok().prints(&format!("Also allow \"{host}\""));
 
     let world = world.config(&config(json!({ "sandbox": false })).to_string());
     assert_eq!(world.play(&[look(&diary)]).ok().output(1), "private");

@@ -72,6 +72,7 @@ fn a_server_on_streamable_http_may_go_and_come_back() {
     let world = World::new().config(&yaml);
     let start = || {
         let mut command = world.program(peer(EVERYTHING));
+        command.env("NODE_OPTIONS", format!("--require {:?}", own("loopback.cjs")));
         let server = Running::start(command.arg("streamableHttp").env("PORT", port.to_string()));
         eventually("the server to listen", || TcpStream::connect(("127.0.0.1", port)).ok());
         server
