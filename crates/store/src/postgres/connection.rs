@@ -21,12 +21,15 @@ const PIPELINE: usize = 256;
 
 /// The server ends the locks of a machine that has vanished within half a minute, and the
 /// transaction of a suspended process after one. Every query here has an index, and a plan made
-/// while a table was empty must use it too.
+/// while a table was empty must use it too. Unless it is told to check, which not every server
+/// can, it keeps a killed process's locks for as long as that was to wait for another.
 const SETTINGS: &str = "
     SET search_path = outboard; SET default_transaction_isolation = 'read committed';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SET idle_in_transaction_session_timeout = '60s'; SET statement_timeout = 0; SET lock_timeout = 0;
     SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
+    SELECT set_config(name, '100', false) FROM pg_settings
+    WHERE name = 'client_connection_check_interval' AND version() ILIKE '%linux%';
     SELECT set_config(name, 'on', false) FROM pg_settings
     WHERE name = 'synchronous_commit' AND setting = 'off'";
 

@@ -38,7 +38,7 @@ use crate::{COLLECT_PATIENCE, Memory, Store};
 
 /// How long the server may take to notice that a session's owner was killed, or to hear that it
 /// has let go.
-const DEATH_NOTICE: Duration = Duration::from_millis(300);
+const DEATH_NOTICE: Duration = Duration::from_secs(1);
 
 /// After a restart, new drafts leave this long for whoever had the memory lock to take it again.
 const MEMORY_GRACE: Duration = Duration::from_millis(600);

@@ -40,6 +40,28 @@ async fn a_killed_owner_frees_its_session_and_the_memory_lock() {
 }
 
 #[tokio::test]
+async fn an_owner_that_is_killed_as_it_waits_for_the_memory_lock_frees_its_session() {
+    if let Some(url) = child_home() {
+        let store = connect(url.to_str().unwrap());
+        let _held = (begin(&store, A, 1).await, store.memory().draft(None, 0).await.unwrap());
+        return;
+    }
+    let (name, url) = fresh();
+    let store = connect(&url);
+    let _draft = store.memory().draft(None, 0).await.unwrap();
+    let mut child = this_test_again(Path::new(&url), &[]).stdout(Stdio::null()).spawn().unwrap();
+    let waiting = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = '{name}' AND wait_event = 'advisory'"
+    );
+    while Postgres::shared().sql("postgres", &waiting) != "1" {
+        assert!(child.try_wait().unwrap().is_none(), "it never waited");
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(store.acquire(A, "me").await.unwrap().epoch, 2);
+}
+
+#[tokio::test]
 async fn fifty_sessions_in_five_processes_lose_no_write_with_one_connection_each() {
     if let Some(url) = child_home() {
         return crate::memory::crowd(connect(url.to_str().unwrap())).await;
