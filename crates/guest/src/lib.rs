@@ -16,6 +16,7 @@ mod serve;
 mod sys;
 mod warden;
 mod watch;
+mod workers;
 
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};

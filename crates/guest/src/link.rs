@@ -43,11 +43,11 @@ struct State {
 }
 
 impl Link {
-    pub fn send(&self, channel: u64, bodies: impl IntoIterator<Item = Body>) {
-        let frames: Vec<_> =
-            bodies.into_iter().map(|body| frame::prefixed(&Frame { channel, body })).collect();
-        let bytes = frames.concat();
-        let mut rest = &bytes[..];
+    pub fn send(&self, channel: u64, body: Body) {
+        self.write(&frame::prefixed(&Frame { channel, body }));
+    }
+
+    fn write(&self, mut rest: &[u8]) {
         let _writing = lock(&self.writing);
         while !rest.is_empty() {
             match rustix::io::write(rustix::stdio::stdout(), rest) {
@@ -167,9 +167,11 @@ impl Channel {
         for (bytes, last) in frame::pieces(&frame::encode(reply)) {
             let cost = frame::cost(bytes.len());
             self.wait(|state| state.spent + cost <= WINDOW)?.spent += cost;
-            let piece = Body::Piece { bytes: bytes.to_vec(), last };
-            self.link
-                .send(self.id, [piece].into_iter().chain((last && close).then_some(Body::Close)));
+            let mut frames = frame::piece(self.id, bytes, last);
+            if last && close {
+                frames.extend(frame::prefixed(&Frame { channel: self.id, body: Body::Close }));
+            }
+            self.link.write(&frames);
         }
         Ok(())
     }
@@ -183,7 +185,7 @@ impl Channel {
 
     fn consumed(&mut self, piece: &[u8]) {
         if let Some(credit) = self.owed.consumed(piece.len()) {
-            self.link.send(self.id, [Body::Credit(credit)]);
+            self.link.send(self.id, Body::Credit(credit));
         }
     }
 }
@@ -192,7 +194,7 @@ impl Drop for Channel {
     fn drop(&mut self) {
         lock(&self.link.channels).remove(&self.id);
         if self.open {
-            self.link.send(self.id, [Body::Close]);
+            self.link.send(self.id, Body::Close);
         }
     }
 }

@@ -7,7 +7,6 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use outboard_wire::file::{FileCall, FileReply};
 use outboard_wire::frame::{self, Body, MAX_FRAME, MAX_MESSAGE, VERSION};
@@ -25,10 +24,8 @@ use crate::mirror::{Doors, Mirror};
 use crate::process::{self, Children};
 use crate::relay::Relay;
 use crate::watch::Watcher;
+use crate::workers::Workers;
 use crate::{lock, sys};
-
-/// As much as a main thread has: compiling a model's regular expression recurses.
-const STACK: usize = 8 << 20;
 
 pub type Env = Vec<(OsString, OsString)>;
 
@@ -61,6 +58,7 @@ fn serve(
     doors: Doors,
 ) -> io::Result<()> {
     sys::default_signals();
+    sys::keep_freed_buffers();
     // The file tools expand `~` as the commands' shell does.
     if let Some((_, home)) = env.iter().find(|(name, _)| name == "HOME") {
         sys::set_home(home);
@@ -77,8 +75,8 @@ fn serve(
         relay: Relay::default(),
     });
     let mut input = BufReader::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
-    let link = Arc::<Link>::default();
-    link.send(0, [Body::Hello { version: VERSION }]);
+    let (link, workers) = (Arc::<Link>::default(), Workers::default());
+    link.send(0, Body::Hello { version: VERSION });
 
     loop {
         if input.buffer().is_empty() {
@@ -96,7 +94,7 @@ fn serve(
         }
         if let Some(channel) = link.deliver(frame::read(&mut input, MAX_FRAME)?) {
             let guest = guest.clone();
-            thread::Builder::new().stack_size(STACK).spawn(move || guest.answer(channel))?;
+            workers.run(move || guest.answer(channel))?;
         }
     }
 }
@@ -135,7 +133,14 @@ impl Guest {
                 }
                 Ok(Reply::File(bounded(reply)))
             }
-            Request::Busy => Ok(Reply::Busy(self.children.reap())),
+            Request::Busy => {
+                let is_busy = self.children.reap();
+                // The host asks before it freezes the sandbox.
+                if !is_busy {
+                    sys::shrink();
+                }
+                Ok(Reply::Busy(is_busy))
+            }
             Request::Watch(dirs) => {
                 large = true;
                 lock(&self.watcher).watch(&self.areas, &dirs);

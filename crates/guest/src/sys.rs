@@ -178,6 +178,32 @@ pub fn trim_heap() {
     }
 }
 
+/// By default the heap shrinks and grows again for every other frame of a download, and each page
+/// faults anew. [`trim_heap`] gives the memory back afterwards.
+pub fn keep_freed_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` only sets a parameter, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
+/// Before a rest: trims the heap and lets go of the code's pages, which the kernel then reclaims
+/// first. They come back from the executable as they are used.
+pub fn shrink() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    trim_heap();
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let length = (end.addr() - start.addr()) & !(rustix::param::page_size() - 1);
+    // SAFETY: the linker puts only read-only segments between the two symbols, so every page
+    // there equals the file's and none of its content is lost.
+    unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
+}
+
 /// Only for the start of the guest, before it has a second thread.
 pub fn set_home(home: &std::ffi::OsStr) {
     // SAFETY: no other thread exists yet, so none reads the environment.

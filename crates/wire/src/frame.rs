@@ -85,8 +85,23 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 
 /// Encodes `value` behind its length.
 pub fn prefixed(value: &impl Serialize) -> Vec<u8> {
-    let body = encode(value);
-    [&(body.len() as u32).to_le_bytes()[..], &body].concat()
+    prefixed_in(64, value)
+}
+
+/// The frame of a [`Body::Piece`]. Bulk data goes this way, which copies it just once.
+pub fn piece(channel: u64, bytes: &[u8], last: bool) -> Vec<u8> {
+    const VARIANT: u32 = 2;
+    let room = bytes.len() + MAX_FRAME - MAX_PIECE;
+    prefixed_in(room, &(channel, VARIANT, serde_bytes::Bytes::new(bytes), last))
+}
+
+fn prefixed_in(room: usize, value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(room);
+    bytes.extend([0; 4]);
+    let mut bytes = postcard::to_extend(value, bytes).expect("the protocol's types serialize");
+    let length = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&length.to_le_bytes());
+    bytes
 }
 
 /// Reads a length prefix, refusing a large one before anything is allocated for it.
@@ -131,6 +146,7 @@ mod tests {
         let body = Body::Piece { bytes: vec![0xff; MAX_PIECE], last: true };
         let frame = Frame { channel: u64::MAX, body };
         assert_eq!(read::<Frame>(&mut &prefixed(&frame)[..], MAX_FRAME).unwrap(), frame);
+        assert_eq!(piece(u64::MAX, &[0xff; MAX_PIECE], true), prefixed(&frame));
     }
 
     #[test]

@@ -60,6 +60,7 @@ impl Monitor {
             }
             match frame::read(&mut control, MAX_CONTROL) {
                 Ok(Order::Freeze) => {
+                    crate::sys::shrink();
                     kill_process(self.first, Signal::STOP)?;
                     let options =
                         WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;

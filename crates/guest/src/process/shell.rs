@@ -44,6 +44,12 @@ pub fn command(text: &str, env: &Env) -> io::Result<(Command, CwdReport)> {
         None => (super::base(Path::new("/bin/sh").as_os_str(), env), "sh", 9),
     };
 
+    // Without it, bash looks its user up at every start.
+    if !env.iter().any(|(name, _)| name == "SHELL") {
+        let program = shell.get_program().to_owned();
+        shell.env("SHELL", program);
+    }
+
     let (mut join, mut unset, mut rest) = (String::new(), String::new(), text);
     while !rest.is_empty() {
         let (part, after) = rest.split_at(rest.floor_char_boundary(VARIABLE));

@@ -33,8 +33,11 @@ pub fn idle() {
     let is_frozen = |pids: &Vec<u32>| pids.iter().any(|pid| process_state(*pid) == Some('T'));
     let pids =
         eventually("a frozen sandbox", || Some(descendants(running.pid())).filter(is_frozen));
-    let memory = pids.iter().map(|pid| proc_bytes(&format!("/proc/{pid}/smaps_rollup"), "Pss:"));
-    size_row("an idle sandbox (PSS of monitor and guest)", memory.sum(), Some(2_000_000));
+    let sum = |field| {
+        pids.iter().map(|pid| proc_bytes(&format!("/proc/{pid}/smaps_rollup"), field)).sum()
+    };
+    size_row("an idle sandbox (PSS of monitor and guest)", sum("Pss:"), Some(2_000_000));
+    size_row("of that, what is not shared with other sandboxes", sum("Pss_Anon:"), None);
 }
 
 pub fn freeze() {

@@ -1,5 +1,6 @@
 //! What a step costs, early and late, and what a long session costs to resume and to fork.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use outboard_store::{Actor, SqliteStore, Store};
@@ -16,10 +17,10 @@ pub fn changing_calls(count: usize) -> Vec<Call> {
 /// The same command, and the two flushes that make a step durable.
 pub fn floor(world: &World) -> Duration {
     let flusher = Flusher::new(world);
-    median((0..300).map(|_| {
+    median((0..100).map(|_| {
         time(|| {
             flusher.flush();
-            time_command(world.program("/bin/bash").args(["-c", "echo 1 >> ../floor.txt"]));
+            time_command(world.program("/bin/bash").args(["-c", "echo 1 > ../floor.txt"]));
             flusher.flush();
         })
     }))
@@ -32,22 +33,28 @@ fn warmed(world: World) -> World {
 }
 
 pub fn step() {
+    const ROUNDS: usize = 9;
     let world = warmed(repository::large());
-    let calls: Vec<_> = (0..5_050)
-        .map(|step| bash(&format!("echo {step} > part7/module700/file7000.rs")))
-        .collect();
-    let before = floor(&world);
-    let steps = Timeline::run(&world, &world.script(&calls)).steps();
-    let floor = (before + floor(&world)) / 2;
-    let (early, late) = (median(steps[..100].to_vec()), median(steps[4_949..].to_vec()));
-    row(
-        "a Bash step that changes one of 50,000 files",
-        median(steps),
-        "`bash -c` and two flushes",
-        floor,
-        Some(1.5),
-    );
-    row("step 5,000", late, "step 50", early, Some(1.0));
+    // Each write is new to the store, as an agent's would be.
+    let written = Cell::new(0);
+    let steps = |count| {
+        let step = |_| {
+            written.set(written.get() + 1);
+            turn(&[bash(&format!("echo {} > part7/module700/file7000.rs", written.get()))])
+        };
+        (0..count).map(step).chain([json!({ "text": "Done." })]).collect::<Vec<_>>()
+    };
+    let early = || median(Timeline::run(&world, &world.script_of(json!(steps(100)))).steps());
+    let (ours, theirs) = alternate(ROUNDS, early, || floor(&world));
+    let what = "a Bash step that changes one of 50,000 files";
+    row(what, ours, "`bash -c` and two flushes", theirs, Some(1.5));
+
+    let long = [4_950].into_iter().chain([100; ROUNDS]).flat_map(steps).collect();
+    let id = Timeline::run(&world, &world.script_of(long)).id().to_owned();
+    let resume = ["resume", "--json", &id, "More."];
+    let late = || median(Timeline::of(&mut outboard(&world, &resume)).steps());
+    let (ours, theirs) = alternate(ROUNDS, late, early);
+    row("a step from 5,000 on", ours, "one of the first 100", theirs, Some(1.0));
 }
 
 pub fn without_watches() {

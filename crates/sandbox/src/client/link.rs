@@ -192,10 +192,13 @@ pub struct Sender {
 impl Sender {
     /// Sends a frame that needs no credit, unless the guest has closed the channel.
     pub fn signal(&self, body: Body) {
+        self.queue(frame::prefixed(&Frame { channel: self.id, body }));
+    }
+
+    fn queue(&self, bytes: Vec<u8>) {
         if self.credit.is_closed() {
             return;
         }
-        let bytes = frame::prefixed(&Frame { channel: self.id, body });
         if self.link.queued.fetch_add(bytes.len(), Ordering::Relaxed) > MAX_QUEUED {
             self.link.lose(Lost("the guest stopped reading".into()));
         }
@@ -210,7 +213,7 @@ impl Sender {
                 break;
             };
             credit.forget();
-            self.signal(Body::Piece { bytes: bytes.to_vec(), last });
+            self.queue(frame::piece(self.id, bytes, last));
         }
         self.link.is_lost().map_or(Ok(()), Err)
     }
