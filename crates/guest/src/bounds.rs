@@ -38,19 +38,19 @@ impl Bounds {
         })
     }
 
-    /// The last thing to do to a command: its filter may forbid what other preparations need.
-    pub fn impose(&'static self, command: &mut std::process::Command) {
+    /// The last thing for a command's process to do: its filter may forbid other preparations.
+    pub fn confinement(&self) -> impl Fn() -> io::Result<()> {
         let warden = self.warden.as_ref().map(|warden| {
             // The kernel counts the guest's threads among the user's.
             let threads = || fs::read_dir("/proc/self/task").map_or(0, Iterator::count) as u64;
             (warden, warden.max_tasks.map(|tasks| tasks.saturating_add(threads())))
         });
-        sys::before_exec(command, move || {
+        move || {
             if let Some((warden, max_tasks)) = warden {
                 warden.submit(max_tasks)?;
             }
             if self.filter.is_empty() { Ok(()) } else { sys::install_seccomp(&self.filter) }
-        });
+        }
     }
 }
 
@@ -64,7 +64,7 @@ impl Warden {
         Ok(Warden { socket, cgroups, max_tasks })
     }
 
-    /// Runs between fork and exec.
+    /// Runs in the command's process, before its exec.
     fn submit(&self, max_tasks: Option<u64>) -> io::Result<()> {
         for cgroup in &self.cgroups {
             rustix::io::write(cgroup, b"0")?;

@@ -32,7 +32,7 @@ pub type Env = Vec<(OsString, OsString)>;
 struct Guest {
     env: Env,
     children: Children,
-    bounds: &'static Bounds,
+    bounds: Bounds,
     areas: Areas,
     /// Locked before `watcher`.
     mirror: Mutex<Mirror>,
@@ -42,7 +42,7 @@ struct Guest {
 
 /// Serves until the host closes the link.
 pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds, doors: Doors) -> ExitCode {
-    match serve(env, max_watches, Box::leak(Box::new(bounds)), doors) {
+    match serve(env, max_watches, bounds, doors) {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
             eprintln!("outboard-guest: {error}");
             ExitCode::FAILURE
@@ -51,12 +51,7 @@ pub fn run(env: Env, max_watches: Option<u32>, bounds: Bounds, doors: Doors) -> 
     }
 }
 
-fn serve(
-    env: Env,
-    max_watches: Option<u32>,
-    bounds: &'static Bounds,
-    doors: Doors,
-) -> io::Result<()> {
+fn serve(env: Env, max_watches: Option<u32>, bounds: Bounds, doors: Doors) -> io::Result<()> {
     sys::default_signals();
     sys::keep_freed_buffers();
     // The file tools expand `~` as the commands' shell does.
@@ -108,7 +103,7 @@ impl Guest {
                 if let Program::Shell(text) = &command.program {
                     self.link_memory(&[text, &command.cwd]);
                 }
-                return process::run(&command, &self.env, self.bounds, &self.children, channel);
+                return process::run(&command, &self.env, &self.bounds, &self.children, channel);
             }
             Request::Accept => return self.relay.carry_next(channel),
             Request::Listen(ports) => {

@@ -3,14 +3,12 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::{mem, ptr};
 
 use libc::{c_int, c_long};
 use rustix::process::Pid;
 
-fn check(result: impl Into<c_long>) -> io::Result<c_long> {
+pub fn check(result: impl Into<c_long>) -> io::Result<c_long> {
     match result.into() {
         -1 => Err(io::Error::last_os_error()),
         value => Ok(value),
@@ -104,7 +102,7 @@ pub fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
 }
 
 /// Undoes any ignoring of signals that came down from `nohup` or a shell's `&`. SIGPIPE stays
-/// ignored here, and std restores it in children.
+/// ignored here, and is restored in children.
 pub fn default_signals() {
     // All zeroes are SIG_DFL, no flags and an empty mask. The raw call also reaches the two
     // signals that libc keeps for itself, which its `posix_spawn` leaves ignored.
@@ -137,36 +135,6 @@ pub fn child_signals() -> io::Result<OwnedFd> {
         let fd = check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
         Ok(OwnedFd::from_raw_fd(fd as RawFd))
     }
-}
-
-/// Makes the command's process lead a session and adopt its orphans, with no signal blocked.
-/// `pass` is a descriptor to hand down, and the number it gets.
-pub fn detach(command: &mut Command, pass: Option<(OwnedFd, RawFd)>) {
-    let none = signal_set(&[]);
-    let prepare = move || {
-        rustix::process::setsid()?;
-        rustix::process::set_child_subreaper(Some(Pid::INIT))?;
-        // SAFETY: `none` is only read. Whatever `dup2` replaces was to be closed by the exec.
-        unsafe {
-            check(libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()))?;
-            if let Some((fd, number)) = &pass {
-                check(libc::dup2(fd.as_raw_fd(), *number))?;
-                check(libc::fcntl(*number, libc::F_SETFD, 0))?;
-            }
-        }
-        Ok(())
-    };
-    // SAFETY: between fork and exec the closure makes system calls only: no allocation, no lock.
-    unsafe { command.pre_exec(prepare) };
-}
-
-/// Runs `prepare` in the command's process. It may make system calls, and do nothing else.
-pub fn before_exec(
-    command: &mut Command,
-    prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
-) {
-    // SAFETY: the one caller's closure neither allocates nor takes a lock.
-    unsafe { command.pre_exec(prepare) };
 }
 
 /// Returns freed memory to the kernel, so that one large search does not make a large idle guest.

@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, PipeReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use outboard_wire::process::{Captured, Ending, MAX_INLINE, MAX_OUTPUT, MAX_SAVED};
 use rustix::event::{PollFd, PollFlags};
 
+use super::spawn::Spawn;
 use super::{Pump, drain, output_pipe, read_ready};
 use crate::link::{CHUNK, Channel};
 
@@ -29,9 +29,11 @@ struct Kept {
 }
 
 impl Capture {
-    pub fn attach(command: &mut Command, path: PathBuf, inline: u32) -> io::Result<Capture> {
+    pub fn attach(command: &mut Spawn, path: PathBuf, inline: u32) -> io::Result<Capture> {
         let (pipe, writer) = output_pipe()?;
-        command.stdout(writer.try_clone()?).stderr(writer);
+        command.pass(0, File::open("/dev/null")?);
+        command.pass(1, writer.try_clone()?);
+        command.pass(2, writer);
         let inline = inline.min(MAX_INLINE) as usize;
         let mut kept =
             Kept { inline, path, file: None, captured: Captured::default(), tail: VecDeque::new() };

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
-use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -29,12 +28,11 @@ pub struct Child<'a> {
 }
 
 impl Children {
-    /// Takes `command` in order to close our copies of its pipes.
-    pub fn spawn(&self, mut command: Command) -> io::Result<Child<'_>> {
+    pub fn adopt(&self, start: impl FnOnce() -> io::Result<Pid>) -> io::Result<Child<'_>> {
         let mut codes = lock(&self.0);
-        let mut child = command.spawn()?;
-        let pid = Pid::from_child(&child);
-        let pidfd = pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| _ = child.kill())?;
+        let pid = start()?;
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())
+            .inspect_err(|_| _ = kill_process(pid, Signal::KILL))?;
         codes.insert(pid, None);
         Ok(Child { children: self, pid, pidfd })
     }

@@ -3,6 +3,7 @@
 mod capture;
 mod children;
 mod shell;
+mod spawn;
 mod stream;
 
 use std::ffi::OsStr;
@@ -10,7 +11,6 @@ use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,11 +23,11 @@ use self::capture::Capture;
 use self::children::Child;
 pub use self::children::Children;
 use self::shell::CwdReport;
+use self::spawn::Spawn;
 use self::stream::Stream;
 use crate::bounds::Bounds;
 use crate::link::Channel;
 use crate::serve::Env;
-use crate::sys;
 
 /// Moves a command's input and output. Nothing here may block while the command runs, or a
 /// timeout would come late.
@@ -51,7 +51,7 @@ struct Running<'a> {
 pub fn run(
     command: &Command,
     env: &Env,
-    bounds: &'static Bounds,
+    bounds: &Bounds,
     children: &Children,
     mut channel: Channel,
 ) {
@@ -79,7 +79,7 @@ pub fn run(
 fn start<'a>(
     command: &Command,
     env: &Env,
-    bounds: &'static Bounds,
+    bounds: &Bounds,
     children: &'a Children,
 ) -> Result<Running<'a>, SpawnError> {
     // Looking up `.` also fails in a directory that may not be entered.
@@ -92,14 +92,12 @@ fn start<'a>(
                 shell::command(text, env).map(|(shell, cwd)| (shell, Some(cwd)))?
             }
             Program::Argv(argv) => {
-                let (program, args) = argv.split_first().ok_or(io::ErrorKind::NotFound)?;
-                let mut process = base(OsStr::from_bytes(program), env);
-                process.args(args.iter().map(|arg| OsStr::from_bytes(arg)));
-                sys::detach(&mut process, None);
-                (process, None)
+                let program = OsStr::from_bytes(argv.first().ok_or(io::ErrorKind::NotFound)?);
+                let argv = argv.iter().map(|word| OsStr::from_bytes(word).into()).collect();
+                (Spawn::new(program, argv, env), None)
             }
         };
-        process.current_dir(&command.cwd).env("PWD", &command.cwd);
+        process.env.insert("PWD".into(), command.cwd.clone().into());
         let pump: Box<dyn Pump> = match &command.output {
             Output::Stream => Box::new(Stream::attach(&mut process)?),
             Output::Capture { file, inline } => Box::new(Capture::attach(
@@ -109,19 +107,13 @@ fn start<'a>(
             )?),
         };
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        bounds.impose(&mut process);
-        Ok(Running { child: children.spawn(process)?, pump, cwd, bell })
+        let child = children.adopt(|| process.start(&command.cwd, &bounds.confinement()))?;
+        Ok(Running { child, pump, cwd, bell })
     };
     attempt().map_err(|error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => SpawnError::NotFound,
         _ => SpawnError::Other(error.to_string()),
     })
-}
-
-fn base(program: &OsStr, env: &Env) -> std::process::Command {
-    let mut process = std::process::Command::new(program);
-    process.env_clear().envs(env.iter().map(|(name, value)| (name, value))).stdin(Stdio::null());
-    process
 }
 
 impl Running<'_> {

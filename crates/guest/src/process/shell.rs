@@ -3,15 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
 
 use outboard_wire::process::{MAX_EXIT_TEXT, MAX_SHELL_TEXT};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::spawn::Spawn;
 use crate::serve::Env;
-use crate::sys;
 
 /// Under the kernel's limit of 128 KiB for one variable.
 const VARIABLE: usize = 120 << 10;
@@ -21,7 +18,7 @@ pub struct CwdReport(File);
 
 /// The text travels in variables: in an argument it could be no longer than 128 KiB, and
 /// `pkill -f server` would match the shell that runs it.
-pub fn command(text: &str, env: &Env) -> io::Result<(Command, CwdReport)> {
+pub fn command(text: &str, env: &Env) -> io::Result<(Spawn, CwdReport)> {
     if text.len() > MAX_SHELL_TEXT {
         let advice = "write it to a file and run that";
         return Err(io::Error::other(format!(
@@ -39,22 +36,20 @@ pub fn command(text: &str, env: &Env) -> io::Result<(Command, CwdReport)> {
         .flat_map(|(_, path)| std::env::split_paths(path));
     let mut candidates = ["/bin".into()].into_iter().chain(path).map(|dir| dir.join("bash"));
     // Scripts use low descriptors for themselves, but a plain sh can name none above 9.
-    let (mut shell, name, fd) = match candidates.find(|bash| bash.is_absolute() && bash.is_file()) {
-        Some(bash) => (super::base(bash.as_os_str(), env), "bash", 197),
-        None => (super::base(Path::new("/bin/sh").as_os_str(), env), "sh", 9),
+    let (program, name, fd) = match candidates.find(|bash| bash.is_absolute() && bash.is_file()) {
+        Some(bash) => (bash, "bash", 197),
+        None => ("/bin/sh".into(), "sh", 9),
     };
+    let mut shell = Spawn::new(&program, vec![name.into(), "-c".into()], env);
 
     // Without it, bash looks its user up at every start.
-    if !env.iter().any(|(name, _)| name == "SHELL") {
-        let program = shell.get_program().to_owned();
-        shell.env("SHELL", program);
-    }
+    shell.env.entry("SHELL".into()).or_insert(program.into());
 
     let (mut join, mut unset, mut rest) = (String::new(), String::new(), text);
     while !rest.is_empty() {
         let (part, after) = rest.split_at(rest.floor_char_boundary(VARIABLE));
         let variable = format!("_OB{}", rest.len());
-        shell.env(&variable, part);
+        shell.env.insert(variable.clone().into(), part.into());
         join += &format!("${variable}");
         unset += &format!("unset {variable};");
         rest = after;
@@ -67,10 +62,10 @@ pub fn command(text: &str, env: &Env) -> io::Result<(Command, CwdReport)> {
         "_OB={join};{unset}trap '{{ {report}; }} 2>/dev/null' EXIT;eval \"$_OB\";\
          {{ _OB=$?; {report}; set +x; }} 2>/dev/null;exit $_OB"
     );
-    shell.arg0(name).arg("-c").arg(wrapper);
+    shell.argv.push(wrapper.into());
 
     let file = memfd_create("cwd", MemfdFlags::CLOEXEC)?;
-    sys::detach(&mut shell, Some((file.try_clone()?, fd)));
+    shell.pass(fd, file.try_clone()?);
     Ok((shell, CwdReport(file.into())))
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter};
-use std::process::Command;
 
 use outboard_wire::frame::WINDOW;
 use outboard_wire::message::Reply;
@@ -11,6 +10,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use super::spawn::Spawn;
 use super::{Pump, drain, output_pipe, read_ready};
 use crate::link::{CHUNK, Channel, Input};
 
@@ -25,11 +25,13 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn attach(command: &mut Command) -> io::Result<Stream> {
+    pub fn attach(command: &mut Spawn) -> io::Result<Stream> {
         let (input, stdin) = io::pipe()?;
         rustix::fs::fcntl_setfl(&stdin, OFlags::NONBLOCK)?;
         let ((stdout, output), (stderr, errors)) = (output_pipe()?, output_pipe()?);
-        command.stdin(input).stdout(output).stderr(errors);
+        command.pass(0, input);
+        command.pass(1, output);
+        command.pass(2, errors);
         Ok(Stream {
             stdin: Some(stdin),
             pending: VecDeque::new(),

@@ -103,3 +103,17 @@ fn rules_below_the_projects_top_are_named_as_unread() {
     world.run(&["-C", "web", "exec", "--", "true"]).ok().says("settings.json is not read");
     world.run(&["exec", "--", "true"]).ok().lacks("is not read");
 }
+
+#[test]
+fn programs_are_found_and_started_as_a_shell_would() {
+    let world = World::new()
+        .file("first/tool", "not executable")
+        .file("second/tool", "echo no shebang $1")
+        .config("sandbox: { env: { PATH: '/workspace/first:/workspace/second:/usr/bin:/bin' } }");
+    world.shell("chmod +x second/tool").ok();
+    world.run(&["exec", "--", "tool", "a b"]).ok().prints("no shebang a b\n");
+    world.run(&["exec", "--", "first/tool"]).exits(126).says("Permission denied");
+    world.run(&["exec", "--", ""]).exits(127);
+    let signals = world.run(&["exec", "--", "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]);
+    signals.ok().prints("SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
+}
