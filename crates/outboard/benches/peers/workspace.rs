@@ -30,7 +30,11 @@ pub fn grep() {
 }
 
 pub fn ready() {
-    first_and_next(&repository::large(), "50,000 files");
+    let world = repository::large();
+    first_and_next(&world, "50,000 files");
+    let exec = || time_command(&mut outboard(&world, &["exec", "--", "true"]));
+    let (ours, theirs) = alternate(11, exec, || git_status(&world));
+    row("`outboard exec -- true` there", ours, "`git status`", theirs, None);
 }
 
 pub fn ready_with_ignored_files() {
