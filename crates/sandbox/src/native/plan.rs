@@ -47,7 +47,7 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
     view.add(Area::Session.mount_point(), What::Session);
     dotfiles::add(&mut view, host, inside);
     view.alias = host::tidy(&spec.project).filter(|project| match view.shows(project) {
-        true => !view.has_own_in(project),
+        true => !view.has_own_in(project) && !system::depends_on(project),
         false => is_free(project) && !view.has_mount_in(project),
     });
     let toolchain_env = toolchains::add(&mut view, host, &spec.grants.programs);

@@ -23,6 +23,9 @@ const TREES: [&str; 12] = [
     "/sys/devices/system/cpu",
 ];
 
+/// Without these no command starts.
+const ESSENTIAL: [&str; 6] = ["/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64"];
+
 /// All that is shown of /etc. A final `*` matches any ending.
 const ETC: &str = "
     alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-* localtime timezone os-release debian_version
@@ -80,6 +83,11 @@ pub fn add(view: &mut View) {
     for scratch in ["/tmp", "/var/tmp", "/dev/shm"] {
         view.add(scratch, What::Scratch { mode: 0o1777 });
     }
+}
+
+/// Whether a mount at `path` would hide the shell or its libraries.
+pub fn depends_on(path: &Path) -> bool {
+    ESSENTIAL.iter().any(|essential| Path::new(essential).starts_with(path))
 }
 
 /// A link stays a link where its target is visible: the name of /etc/localtime's is the time zone.

@@ -260,6 +260,8 @@ async fn a_project_in_an_awkward_place_still_gets_a_sandbox() {
         "/proc/x",
         "/tmp",
         "/usr",
+        "/usr/bin",
+        "/usr/lib",
         "/usr/gone",
         home.to_str().unwrap(),
     ] {
