@@ -62,9 +62,10 @@ fn disk_throughput() {
     // /tmp may be in memory, where there is no disk to spare.
     let dir = tempfile::tempdir_in("/var/tmp").unwrap();
     let world = World::new().env("OUTBOARD_HOME", dir.path().to_str().unwrap());
-    fs::write(dir.path().join("outboard.yaml"), "sandbox: { disk_throughput: 8m }").unwrap();
-    let write = "for i in 1 2 3; do head -c 4M /dev/zero > big; sleep 0.1; done; rm big";
-    check(&world, "echo hi > small", write, "sandbox.disk_throughput: 8m/s");
+    fs::write(dir.path().join("outboard.yaml"), "sandbox: { disk_throughput: 512k }").unwrap();
+    // The rate is one that an emulated machine can exceed too.
+    let write = "for i in 1 2 3; do head -c 384K /dev/zero > big; sleep 0.1; done; rm big";
+    check(&world, "echo hi > small", write, "sandbox.disk_throughput: 512k/s");
 }
 
 #[test]
