@@ -88,6 +88,29 @@ impl Log {
 }
 
 #[test]
+fn an_empty_answer_is_not_a_finished_task() {
+    let mut log = Log::with_task();
+    let silence = || Body::Turn(Reply::default());
+    log.add(silence());
+    assert_eq!(next(&log.state), Next::Ask);
+    assert!(log.last_message().1.last().unwrap().contains("arrived empty"));
+
+    log.turn([bash("a")]);
+    log.run("a", CallResult::ok(""));
+    for _ in 0..3 {
+        assert_eq!(next(&log.state), Next::Ask);
+        log.add(silence());
+    }
+    let Next::Stop(Outcome::Failed { error }) = next(&log.state) else { panic!() };
+    assert!(error.contains("3 answers in a row were empty"), "{error}");
+
+    log.add(Body::Message { text: "again".into() });
+    assert_eq!(next(&log.state), Next::Ask);
+    log.turn([]);
+    assert_eq!(next(&log.state), Next::Stop(Outcome::Done));
+}
+
+#[test]
 fn reads_run_together_and_never_pass_a_write() {
     let mut log = Log::with_task();
     log.turn([read("a"), read("b"), bash("c"), read("d")]);

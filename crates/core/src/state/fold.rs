@@ -255,15 +255,22 @@ impl State {
         reply.calls().for_each(|call| self.calls.add(call.clone(), Caller::Model));
         self.unchecked = true;
         self.awaits_model = !self.calls.is_empty();
-        if reply.stop == StopReason::Truncated {
-            self.truncations += 1;
+        let is_cut_off = reply.stop == StopReason::Truncated;
+        let is_silent = !is_cut_off && self.calls.is_empty() && self.last_answer.trim().is_empty();
+        self.truncations = if is_cut_off { self.truncations + 1 } else { 0 };
+        self.silences = if is_silent { self.silences + 1 } else { 0 };
+        if is_cut_off {
             self.awaits_model = true;
             self.say(reminder(
                 "Your answer was cut off by the output limit, and an unfinished call was dropped. \
                  Go on, in smaller pieces.",
             ));
-        } else {
-            self.truncations = 0;
+        } else if is_silent {
+            self.awaits_model = true;
+            self.say(reminder(
+                "Your answer arrived empty. If it was a tool call, make it again. If you are done, \
+                 say so.",
+            ));
         }
     }
 
@@ -349,6 +356,6 @@ impl State {
     }
 
     fn start_afresh(&mut self) {
-        (self.refused, self.truncations, self.check_failures) = (false, 0, 0);
+        (self.refused, self.truncations, self.silences, self.check_failures) = (false, 0, 0, 0);
     }
 }

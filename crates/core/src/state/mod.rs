@@ -37,6 +37,8 @@ use crate::{EventId, Hash, SessionId, tool};
 const MAX_CHECK_FAILURES: u32 = 5;
 /// The task fails when this many answers in a row were cut off.
 const MAX_TRUNCATIONS: u32 = 4;
+/// The task fails when this many answers in a row held neither text nor a call.
+const MAX_SILENCES: u32 = 3;
 /// Asks for as long as the sandbox's own timeout allows.
 const CHECK_TIMEOUT_MS: u64 = 7_200_000;
 
@@ -81,6 +83,7 @@ pub struct State {
 
     refused: bool,
     truncations: u32,
+    silences: u32,
     unchecked: bool,
     check_failures: u32,
     /// Forked or rewound to here, with nothing run since.
@@ -347,6 +350,11 @@ impl State {
             Some("the model declined to go on; reword the task, or try another model".to_owned())
         } else if self.truncations >= MAX_TRUNCATIONS {
             Some(format!("{MAX_TRUNCATIONS} answers in a row ran into the model's output limit"))
+        } else if self.silences >= MAX_SILENCES {
+            Some(format!(
+                "{MAX_SILENCES} answers in a row were empty. A local server may be dropping tool \
+                 calls that it cannot parse: check its tool template, or try another model"
+            ))
         } else if self.check_failures >= MAX_CHECK_FAILURES {
             Some(format!("the check still fails after {MAX_CHECK_FAILURES} tries"))
         } else {
