@@ -116,7 +116,8 @@ impl Machine {
         let options = "-M q35 -cpu max -m 2048 -nodefaults -no-user-config -no-reboot \
             -display none -serial stdio -L tools/usr/share/qemu -L tools/usr/share/seabios";
         qemu.args(options.split_whitespace()).arg("-kernel").arg(kernel).arg("-append");
-        qemu.arg("console=ttyS0 quiet panic=-1 systemd.show_status=0 systemd.getty_auto=0");
+        // The kernel's reports of what it killed would split the tests' lines.
+        qemu.arg("console=ttyS0 loglevel=1 panic=-1 systemd.show_status=0 systemd.getty_auto=0");
         Ok(qemu)
     }
 }
