@@ -1,6 +1,6 @@
 //! Runs the tests of limits on cgroup v2: in a QEMU guest with systemd, in a login session of an
 //! ordinary user and then in one of root's. It needs root on x86-64 Debian, and keeps what it
-//! downloads in `target/cgroup-v2`.
+//! downloads in `target/cgroup-v2`. Debian's kernel is old, so the sandbox's other tests run too.
 
 mod machine;
 mod verdict;
@@ -29,7 +29,8 @@ for user in tester root; do
     export OUTBOARD_TEST_CACHE=$HOME
     mkdir $HOME/project && cd $HOME/project
     OUTBOARD_HOME=$HOME/state /usr/local/bin/outboard doctor
-    for suite in /tests/*; do $suite --test-threads=1 limits:: seccomp::; done' < /dev/null
+    for suite in /tests/*; do $suite --test-threads=1 limits:: seccomp::; done
+    /tests/outboard-sandbox --test-threads=1 changes:: grants:: isolation:: lifecycle:: processes::' < /dev/null
 done
 sleep 2
 find /sys/fs/cgroup -name 'outboard*' | grep . && exit 1
