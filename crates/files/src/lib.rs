@@ -13,6 +13,7 @@ mod glob;
 mod grep;
 mod guard;
 pub mod listing;
+pub mod parallel;
 mod paths;
 pub mod pattern;
 pub mod read;

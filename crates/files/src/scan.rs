@@ -6,20 +6,14 @@
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
-use std::num::NonZero;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use outboard_wire::scan::{DirEntry, Kind, Listing, Stat};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, ResolveFlags};
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
-/// Fewer directories than this for each thread are not worth starting it.
-const DIRS_PER_THREAD: usize = 16;
-const MAX_THREADS: usize = 8;
 /// The kernel takes paths shorter than this. Longer ones are opened in pieces.
 const PATH_MAX: usize = 4096;
 
@@ -51,33 +45,7 @@ impl Root {
 
     /// One listing for each directory, in the same order.
     pub fn list_many(&self, dirs: &[&[u8]]) -> Vec<Listing> {
-        let wanted = (dirs.len() / DIRS_PER_THREAD).min(MAX_THREADS);
-        if wanted < 2 {
-            return dirs.iter().map(|dir| self.list(dir)).collect();
-        }
-        let threads = wanted.min(thread::available_parallelism().map_or(1, NonZero::get));
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut done = Vec::new();
-            loop {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(dir) = dirs.get(index) else { return done };
-                done.push((index, self.list(dir)));
-            }
-        };
-        let mut done = thread::scope(|scope| {
-            // A sandbox at its process limit cannot start threads; this one then does it all.
-            let workers: Vec<_> = (1..threads)
-                .filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok())
-                .collect();
-            let mut done = work();
-            for worker in workers {
-                done.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            done
-        });
-        done.sort_unstable_by_key(|(index, _)| *index);
-        done.into_iter().map(|(_, listing)| listing).collect()
+        crate::parallel::map(dirs, |dir| self.list(dir))
     }
 
     /// Opens a regular file for reading. Anything else is `InvalidInput`, and a pipe never blocks.

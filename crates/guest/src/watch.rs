@@ -1,9 +1,11 @@
 //! Which directories have changed: inotify watches and a dirty set, and nothing about files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::OwnedFd;
 
+use outboard_files::parallel;
 use outboard_wire::scan::{AreaPath, Changes, Listing};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
@@ -52,8 +54,18 @@ impl Watcher {
 
     pub fn watch(&mut self, areas: &Areas, dirs: &[AreaPath]) {
         self.drain();
-        for dir in dirs {
-            self.add(areas, dir);
+        if !dirs.is_empty() {
+            self.start();
+        }
+        // Later ones go in turn, as recording one may remove a watch that the next would find.
+        if let Some(inotify) = &self.inotify
+            && self.watches.is_empty()
+            && dirs.len() <= self.max_watches
+        {
+            let added = parallel::map(dirs, |dir| add_watch(inotify, areas, dir));
+            dirs.iter().zip(added).for_each(|(dir, added)| self.record(dir, added));
+        } else {
+            dirs.iter().for_each(|dir| self.add(areas, dir));
         }
     }
 
@@ -97,17 +109,16 @@ impl Watcher {
     }
 
     fn add(&mut self, areas: &Areas, dir: &AreaPath) {
-        self.start();
         let has_room = self.watches.len() < self.max_watches || self.watches.contains_key(dir);
         let Some(inotify) = self.inotify.as_ref().filter(|_| has_room) else {
             self.blind = true;
             return;
         };
-        let add = || {
-            let fd = areas.locate(dir.area, &dir.path)?;
-            Ok(inotify::add_watch(inotify, path_of(&fd), EVENTS)?)
-        };
-        match areas.insist(dir, add).map_err(|error| Errno::from_io_error(&error)) {
+        self.record(dir, add_watch(inotify, areas, dir));
+    }
+
+    fn record(&mut self, dir: &AreaPath, added: io::Result<i32>) {
+        match added.map_err(|error| Errno::from_io_error(&error)) {
             Ok(wd) if self.watches.get(dir) == Some(&wd) => {}
             Ok(wd) => {
                 self.forget(dir);
@@ -194,4 +205,11 @@ impl Watcher {
             self.displace(top);
         }
     }
+}
+
+fn add_watch(inotify: &OwnedFd, areas: &Areas, dir: &AreaPath) -> io::Result<i32> {
+    areas.insist(dir, || {
+        let fd = areas.locate(dir.area, &dir.path)?;
+        Ok(inotify::add_watch(inotify, path_of(&fd), EVENTS)?)
+    })
 }

@@ -71,6 +71,8 @@ impl Copies {
         repos.iter().try_for_each(|found| write_index(found, &slot.disk, &mut wanted, blobs))?;
         sync::finish_dirs(&slot.disk, &held, &mut wanted)?;
         let tree = seal(&mut wanted.dirs, Some(&held).filter(|_| stored), blobs)?;
+        // Freeing it takes long enough to notice. Without a thread, it is freed here.
+        let _ = std::thread::Builder::new().spawn(move || drop(held));
         if !stored || filled.is_worth_describing() {
             slot.describe(&wanted)?;
         }

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use outboard_core::Hash;
 use outboard_core::blob::BlobRead;
-use sha1_smol::Sha1;
+use sha1::{Digest, Sha1};
 
 use super::delta::Item;
 use super::ignored::sift;
@@ -85,9 +85,9 @@ impl Patch<'_> {
         if side.is_none() {
             return Ok("0".repeat(40));
         }
-        let mut hasher = Hasher(Sha1::from(format!("blob {}\0", size(side))));
+        let mut hasher = Hasher(Sha1::new_with_prefix(format!("blob {}\0", size(side))));
         copy(self.blobs, side, &mut hasher)?;
-        Ok(hasher.0.digest().to_string())
+        Ok(hasher.0.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 }
 

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use outboard_wire::scan::Stat;
-use sha1_smol::Sha1;
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use crate::Result;
@@ -55,17 +55,29 @@ impl Tracked {
 
     /// Whether git tracks this path or, for a directory, anything below it.
     pub fn covers(&self, path: &[u8], is_dir: bool) -> bool {
-        self.first_from(path) == Some(path) || {
-            is_dir && {
-                let below = [path, b"/"].concat();
-                self.first_from(&below).is_some_and(|first| first.starts_with(&below))
-            }
-        }
+        self.covers_among(self.all(), path, is_dir)
     }
 
-    fn first_from(&self, path: &[u8]) -> Option<&[u8]> {
-        let at = self.spans.partition_point(|span| &self.bytes[span.clone()] < path);
-        self.spans.get(at).map(|span| &self.bytes[span.clone()])
+    /// The same for a path in the directory that `among` is [`below`](Self::below), and quicker.
+    pub fn covers_among(&self, among: Range<usize>, path: &[u8], is_dir: bool) -> bool {
+        let at = self.position(among.clone(), path);
+        self.spans.get(at).is_some_and(|span| self.bytes[span.clone()] == *path)
+            || is_dir && !self.below(among, path).is_empty()
+    }
+
+    /// Where the paths below `dir` are, among those of its parent.
+    pub fn below(&self, among: Range<usize>, dir: &[u8]) -> Range<usize> {
+        let start = self.position(among.clone(), &[dir, b"/"].concat());
+        // '0' is the byte after '/'.
+        start..self.position(start..among.end, &[dir, b"0"].concat())
+    }
+
+    pub fn all(&self) -> Range<usize> {
+        0..self.spans.len()
+    }
+
+    fn position(&self, among: Range<usize>, path: &[u8]) -> usize {
+        among.start + self.spans[among].partition_point(|span| &self.bytes[span.clone()] < path)
     }
 
     fn iter(&self) -> impl Iterator<Item = &[u8]> {
@@ -184,7 +196,7 @@ impl Index {
             }
         }
         match self.hash_bytes {
-            20 => out.extend(Sha1::from(&out).digest().bytes()),
+            20 => out.extend(Sha1::digest(&out)),
             _ => out.extend(Sha256::digest(&out)),
         }
         out
@@ -218,5 +230,37 @@ fn varint(bytes: &[u8], at: &mut usize) -> Option<usize> {
             return Some(value);
         }
         value = value.checked_add(1)?.checked_mul(128)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::Tracked;
+
+    #[test]
+    fn narrowing_by_directory_finds_what_a_plain_search_finds() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        // These sort on both sides of "a/".
+        let names = ["a", "a.b", "a-", "a0", "b"];
+        let mut parts =
+            || (0..dice.usize(1..4)).map(|_| names[dice.usize(..5)]).collect::<Vec<_>>();
+        for _ in 0..2000 {
+            let paths: BTreeSet<_> = (0..12).map(|_| parts().join("/")).collect();
+            let mut tracked = Tracked::default();
+            paths.iter().for_each(|path| tracked.push(path.as_bytes()));
+            let parts = parts();
+            let among = (1..parts.len()).fold(tracked.all(), |among, depth| {
+                tracked.below(among, parts[..depth].join("/").as_bytes())
+            });
+            let path = parts.join("/");
+            let has_below = paths.iter().any(|it| it.starts_with(&format!("{path}/")));
+            for is_dir in [false, true] {
+                let expected = paths.contains(&path) || is_dir && has_below;
+                let found = tracked.covers_among(among.clone(), path.as_bytes(), is_dir);
+                assert_eq!(found, expected, "{path} in {paths:?}");
+            }
+        }
     }
 }

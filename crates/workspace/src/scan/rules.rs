@@ -1,6 +1,7 @@
 //! Which paths belong in a tree: git's ignore rules, its index, and the `hide` list.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -85,6 +86,8 @@ pub struct Scope {
     /// Up to the top of the repository.
     parent: Option<Rc<Scope>>,
     repo: Option<(usize, Arc<RepoRules>)>,
+    /// Which of the repository's tracked paths are below this directory.
+    tracked: Range<usize>,
     ignored: bool,
     hidden: bool,
     place: Place,
@@ -123,11 +126,14 @@ impl Scope {
 
     /// Whether this scope's directory, at `path`, is one whose own `.gitignore` covers it all.
     pub fn ignores_itself(&self, path: &[u8]) -> bool {
-        self.parent.is_some() && self.own.1.ignore_everything() && !self.tracks(path, true)
+        let parent = self.parent.as_ref();
+        parent.is_some_and(|parent| self.own.1.ignore_everything() && !parent.tracks(path, true))
     }
 
     fn tracks(&self, path: &[u8], is_dir: bool) -> bool {
-        self.repo.as_ref().is_some_and(|(at, repo)| repo.tracked.covers(&path[*at..], is_dir))
+        self.repo.as_ref().is_some_and(|(at, repo)| {
+            repo.tracked.covers_among(self.tracked.clone(), &path[*at..], is_dir)
+        })
     }
 
     fn hides(&self, rules: &Rules, path: &[u8], is_dir: bool) -> bool {
@@ -187,6 +193,7 @@ impl<'a> Scopes<'a> {
             let mut scope = Scope { own: (at, Patterns::parse(gitignore)), ..Scope::default() };
             if has_git {
                 scope.repo = (self.open_repo)(path)?.map(|repo| (at, repo));
+                scope.tracked = scope.repo.as_ref().map_or(0..0, |(_, repo)| repo.tracked.all());
             }
             if path != WORKSPACE {
                 let parent = self.of(path::split(path).0, dirs)?;
@@ -194,6 +201,9 @@ impl<'a> Scopes<'a> {
                 if scope.repo.is_none() {
                     scope.ignored = parent.ignores(self.rules, path, true);
                     scope.repo = parent.repo.clone();
+                    if let Some((top, repo)) = &scope.repo {
+                        scope.tracked = repo.tracked.below(parent.tracked.clone(), &path[*top..]);
+                    }
                     scope.parent = Some(parent);
                 }
             }

@@ -178,6 +178,11 @@ impl<'a> Walk<'a> {
         check(&listed)?;
         let previous = self.previous;
         let old = previous.tree_dir(&path);
+        if let Some(old) = old.filter(|old| is_unchanged(old, &listed)) {
+            let below = old.entries.iter().filter(|entry| deep && entry.is_dir());
+            below.for_each(|entry| self.visit(&path::join(&path, &entry.name), true));
+            return Ok(());
+        }
         self.paths += listed.len() as u64;
         self.paths -= old.map_or(0, |dir| dir.entries.len() as u64);
         within(self.paths, "the workspace", MAX_PATHS, "paths")?;
@@ -317,6 +322,19 @@ impl<'a> Walk<'a> {
         let text = read_whole(self.source, &path::join(dir, GITIGNORE), MAX_RULES_BYTES)?;
         Ok(text.unwrap_or_else(known))
     }
+}
+
+/// Whether there is nothing to record. No rule can take an entry out of the tree, so new rules
+/// above do not matter to a directory that is in it whole.
+fn is_unchanged(old: &Dir, listed: &[DirEntry]) -> bool {
+    let is_same = |(before, now): (&Entry, &DirEntry)| {
+        let is_stored =
+            matches!(before.item, Item::File(_) | Item::Symlink(_) | Item::Dir(Some(_)));
+        is_stored && !before.unsure && before.stat == now.stat && before.name == now.name
+    };
+    old.tree.is_some()
+        && old.entries.len() == listed.len()
+        && old.entries.iter().zip(listed).all(is_same)
 }
 
 fn check(entries: &[DirEntry]) -> Result<()> {

@@ -26,11 +26,13 @@ fn a_step_reads_only_what_changed() {
     let mut session = world.begin();
     let start = session.copy.tree();
     assert_eq!(session.checkpoint(true).tree, start);
-    let rules = ["read .git/index", "read .git/info/exclude"];
     let mut asked = std::mem::take(&mut *session.sandbox.asked.lock().unwrap());
     asked.retain(|it| it.starts_with("read"));
-    assert_eq!(asked, rules, "a full scan of a fresh copy reads no file again");
+    assert!(asked.is_empty(), "a full scan of a fresh copy read {asked:?}");
 
+    session.step("echo first > b/g");
+    let asked = std::mem::take(&mut *session.sandbox.asked.lock().unwrap());
+    assert_eq!(asked, ["read .git/index", "read .git/info/exclude", "read b/g"]);
     let tree = session.step("echo new > b/g");
     assert_eq!(*session.sandbox.asked.lock().unwrap(), ["read b/g"]);
     assert_eq!(world.files(tree)["b/g"], "new");
