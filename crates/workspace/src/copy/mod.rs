@@ -29,7 +29,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use outboard_core::{Hash, SessionId};
 
@@ -138,7 +137,7 @@ impl Copies {
             dead.into_iter().try_for_each(|session| records.remove(session).map(drop))?;
             let slots = project.join("slots");
             for number in Slot::numbers(&slots).into_iter().skip(usize::from(!kept.is_empty())) {
-                if let Some(slot) = Slot::try_take(&slots, number, Duration::ZERO)? {
+                if let Some(slot) = Slot::try_take(&slots, number, slot::DYING_TIME)? {
                     bytes += slot.disk.size(b"")?;
                     slot.destroy()?;
                 }

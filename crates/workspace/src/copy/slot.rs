@@ -20,8 +20,8 @@ use crate::scan::manifest::Manifest;
 use crate::scan::path::{self, SESSION, WORKSPACE};
 use crate::{Error, Result};
 
-/// How long to wait for a dead owner's sandbox before taking another slot.
-const DYING_TIME: Duration = Duration::from_secs(2);
+/// How long to wait for a dead owner's sandbox before passing over its slot.
+pub const DYING_TIME: Duration = Duration::from_secs(2);
 /// What the slot held when it was last described. Without `RELEASED`, it has to be checked.
 const MANIFEST: &str = "manifest";
 /// Says that the manifest is exact, and which checkpoint it was made from.

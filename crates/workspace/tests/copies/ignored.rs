@@ -173,7 +173,13 @@ fn gc_frees_only_what_nobody_needs() {
 
     world.copies.gc(&HashSet::new()).unwrap();
     assert_eq!(running.sh("cat deps/a/f app/main"), "a\nsrc");
+    // As a sandbox does for a moment after its owner was killed.
+    let dying = running.copy.layout().lock;
     drop(running);
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        drop(dying);
+    });
     world.copies.gc(&HashSet::new()).unwrap();
     assert_eq!(world.sh("find ../state -type f -size +0 ! -name current"), "");
     assert_eq!(world.begin().sh("cat deps/a/f"), "a");
