@@ -52,6 +52,10 @@ pub async fn simulate(world: &World) -> Vec<String> {
             Some(Err(Error::Store(outboard_store::Error::Owned { .. }))) => {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
+            // The same, where the lease is a sub-agent's.
+            Some(Ok(Outcome::Failed { ref error })) if error.contains("is in use by") => {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
             _ => {}
         }
     }
