@@ -179,9 +179,8 @@ impl<'a> Walk<'a> {
         let previous = self.previous;
         let old = previous.tree_dir(&path);
         if let Some(old) = old.filter(|old| is_unchanged(old, &listed)) {
-            let below = old.entries.iter().filter(|entry| deep && entry.is_dir());
-            below.for_each(|entry| self.visit(&path::join(&path, &entry.name), true));
-            return Ok(());
+            let mut below = old.entries.iter().filter(|entry| deep && entry.is_dir());
+            return below.try_for_each(|it| self.descend(&path::join(&path, &it.name), true));
         }
         self.paths += listed.len() as u64;
         self.paths -= old.map_or(0, |dir| dir.entries.len() as u64);
@@ -280,14 +279,9 @@ impl<'a> Walk<'a> {
                     entry.item = before.item.clone();
                 }
                 if deep || unchanged.is_none() {
-                    self.path_bytes += path.len() as u64;
-                    let what = "the length of the directories' paths";
-                    within(self.path_bytes, what, MAX_DIRECTORY_PATH_BYTES, "bytes")?;
                     // With another mode it may have been unreadable, and changes below it missed.
-                    self.visit(
-                        path,
-                        deep || before.is_none_or(|it| it.stat.mode != entry.stat.mode),
-                    );
+                    let deep = deep || before.is_none_or(|it| it.stat.mode != entry.stat.mode);
+                    self.descend(path, deep)?;
                 }
             }
             // The record of how it was copied in is what later shows whether the agent changed it.
@@ -298,6 +292,14 @@ impl<'a> Walk<'a> {
             _ => {}
         }
         Ok(entry)
+    }
+
+    fn descend(&mut self, path: &[u8], deep: bool) -> Result<()> {
+        self.path_bytes += path.len() as u64;
+        let what = "the length of the directories' paths";
+        within(self.path_bytes, what, MAX_DIRECTORY_PATH_BYTES, "bytes")?;
+        self.visit(path, deep);
+        Ok(())
     }
 
     fn ignore_after_all(&mut self, path: &[u8]) {
