@@ -19,6 +19,30 @@ apt_install() {
     apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "${missing[@]}"
 }
 
+# conda_install PROGRAM PACKAGE...: puts conda-forge's packages on the PATH, unless PROGRAM is there.
+conda_install() {
+  local program=$1 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/outboard-ci/$1
+  shift
+  command -v "$program" > /dev/null && return
+  if [[ ! -x $prefix/bin/$program ]]; then
+    if ! command -v micromamba > /dev/null; then
+      echo "$program is missing: put it on the PATH, or install micromamba to get $* from conda-forge" >&2
+      return 1
+    fi
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+  fi
+  # Last, so that what the packages depend on does not hide the system's programs.
+  export PATH=$PATH:$prefix/bin
+}
+
+need_postgres() {
+  compgen -G '/usr/lib/postgresql/*/bin/postgres' > /dev/null || apt_install postgresql
+}
+
+need_s3() {
+  conda_install weed seaweedfs=4.18
+}
+
 need_node() {
   command -v npm > /dev/null || apt_install npm
 }
