@@ -1,0 +1,71 @@
+/** The API as React hooks. A query's key is its address and its parameters. */
+
+import {
+  QueryClient,
+  useInfiniteQuery,
+  useMutation,
+  useQuery,
+  type UseInfiniteQueryResult,
+  type UseMutationResult,
+  type UseQueryResult,
+} from "@tanstack/react-query";
+
+import { api, ApiError, type Page, type Query } from "./client";
+
+export const queryClient = new QueryClient({
+  defaultOptions: {
+    queries: {
+      // The server may be on this machine, so being offline says nothing about it.
+      networkMode: "always",
+      retry: (failures, error) => failures < 2 && error instanceof ApiError && error.mayPass,
+    },
+    mutations: { networkMode: "always" },
+  },
+});
+
+interface Options {
+  enabled?: boolean;
+  /** In milliseconds, while the tab is visible. */
+  refetchInterval?: number | false;
+  staleTime?: number;
+}
+
+export function useGet<T>(address: string, query?: Query, options?: Options): UseQueryResult<T> {
+  return useQuery({
+    queryKey: [address, query],
+    queryFn: ({ signal }) => api.get<T>(address, query, signal),
+    ...options,
+  });
+}
+
+/** A paged list, whose `data` is the items of all pages so far. `<More>` asks for the next. */
+export function useList<T>(
+  address: string,
+  query?: Query,
+  options?: Options,
+): UseInfiniteQueryResult<T[]> {
+  return useInfiniteQuery({
+    queryKey: [address, query, "pages"],
+    queryFn: ({ pageParam, signal }) =>
+      api.get<Page<T>>(address, { ...query, page: pageParam }, signal),
+    initialPageParam: null as string | null,
+    getNextPageParam: (last) => last.next_page,
+    select: (all) => all.pages.flatMap((page) => page.data),
+    ...options,
+  });
+}
+
+/** Fetches again every query whose address begins with one of these. */
+export function refresh(...prefixes: string[]): Promise<void> {
+  return queryClient.invalidateQueries({
+    predicate: ({ queryKey }) => prefixes.some((it) => String(queryKey[0]).startsWith(it)),
+  });
+}
+
+/** A write, after which the queries below `refreshes` are fetched again. */
+export function useChange<Input = void, Answer = unknown>(
+  change: (input: Input) => Promise<Answer>,
+  ...refreshes: string[]
+): UseMutationResult<Answer, Error, Input> {
+  return useMutation({ mutationFn: change, onSettled: () => void refresh(...refreshes) });
+}

@@ -1,0 +1,82 @@
+import "./text.css";
+
+import { type ReactNode, useMemo, useState } from "react";
+
+import { Button, Segmented } from "../ui";
+import { type Hunk, hunksBetween, type Line, linesOf, sideBySide } from "./hunks";
+import { Visible } from "./Visible";
+
+export type Layout = "unified" | "split";
+
+const LINES_AT_ONCE = 400;
+const SIGNS = { added: "+", removed: "−", same: "", gap: "" };
+
+export function LayoutSwitch(props: { value: Layout; onChange: (to: Layout) => void }): ReactNode {
+  return (
+    <Segmented label="Layout" options={{ unified: "Unified", split: "Side by side" }} {...props} />
+  );
+}
+
+/** The difference between two texts. */
+export function DiffView(props: { before: string; after: string; layout?: Layout }): ReactNode {
+  const { before, after, layout } = props;
+  const hunks = useMemo(() => hunksBetween(before, after), [before, after]);
+  return (
+    <div className="panel">
+      {hunks.length ? (
+        <Hunks hunks={hunks} layout={layout} />
+      ) : (
+        <p className="panel-note">No difference.</p>
+      )}
+    </div>
+  );
+}
+
+export function Hunks({
+  hunks,
+  layout = "unified",
+}: {
+  hunks: Hunk[];
+  layout?: Layout;
+}): ReactNode {
+  const all = useMemo(() => linesOf(hunks), [hunks]);
+  const [most, setMost] = useState(LINES_AT_ONCE);
+  const lines = all.slice(0, most);
+  return (
+    <>
+      <div className="diff" data-layout={layout}>
+        {layout === "unified"
+          ? lines.map((line, at) => (
+              <Cells key={at} line={line} numbers={[line.before, line.after]} />
+            ))
+          : sideBySide(lines).map(([left, right], at) => (
+              <div className="diff-pair" key={at}>
+                <Cells line={left} numbers={[left?.before]} />
+                <Cells line={right} numbers={[right?.after]} />
+              </div>
+            ))}
+      </div>
+      {all.length > most && (
+        <div className="panel-note">
+          <Button small onClick={() => setMost(most * 4)}>
+            Show more ({(all.length - most).toLocaleString()} lines left)
+          </Button>
+        </div>
+      )}
+    </>
+  );
+}
+
+function Cells({ line, numbers }: { line?: Line; numbers: (number | undefined)[] }): ReactNode {
+  return (
+    <div className="diff-line" data-kind={line?.kind ?? "absent"}>
+      {numbers.map((number, at) => (
+        <span key={at} className="line-number">
+          {number}
+        </span>
+      ))}
+      <span className="diff-sign">{line && SIGNS[line.kind]}</span>
+      <span className="line-text">{line && <Visible text={line.text.replace(/\r$/, "␍")} />}</span>
+    </div>
+  );
+}

@@ -1,0 +1,16 @@
+/** The shared components. Markdown and DiffView are in ../text, so that they load only when used. */
+
+import "./ui.css";
+
+export { Badge, type Tone } from "./Badge";
+export { Button } from "./Button";
+export { Dialog, FormDialog } from "./Dialog";
+export { Checkbox, Field, Form } from "./Field";
+export { Page, useTitle } from "./Page";
+export { useShortcuts } from "./shortcuts";
+export { Empty, ErrorNote, Failed, Loaded, Loading, More, Note } from "./states";
+export { StepLink, stepAddress } from "./StepLink";
+export { type Column, Table } from "./Table";
+export { Segmented, Tabs } from "./Tabs";
+export { Time } from "./Time";
+export { toast, toastError, Toasts } from "./Toasts";
