@@ -1,0 +1,25 @@
+import { defineConfig } from "@playwright/test";
+import { findOnPath } from "./e2e/harness/programs";
+
+export default defineConfig({
+  testDir: "e2e",
+  outputDir: process.env.OUTBOARD_TEST_RESULTS ?? "test-results",
+  fullyParallel: true,
+  workers: process.env.CI ? 2 : 1,
+  forbidOnly: Boolean(process.env.CI),
+  reporter: "list",
+  // Only a failure waits this long.
+  timeout: 120_000,
+  expect: { timeout: 20_000 },
+  use: {
+    viewport: { width: 1360, height: 860 },
+    locale: "en-GB",
+    timezoneId: "UTC",
+    actionTimeout: 20_000,
+    screenshot: "only-on-failure",
+    launchOptions: {
+      executablePath: findOnPath(["chromium", "chromium-browser", "google-chrome"]),
+      args: ["--disable-gpu", "--disable-quic", "--disable-sync"],
+    },
+  },
+});
