@@ -34,6 +34,8 @@ interface Options {
   signal?: AbortSignal;
   /** In place of the saved one. */
   key?: string;
+  /** A write that is sent again with the same one is made once. */
+  idempotencyKey?: string;
 }
 
 /** A template tag that keeps each value within one segment: path`/v1/outboard/keys/${id}`. */
@@ -60,10 +62,11 @@ async function refusal(response: Response): Promise<ApiError> {
 export async function request(
   method: string,
   address: string,
-  { query, body, signal, key = currentKey() ?? undefined }: Options = {},
+  { query, body, signal, idempotencyKey, key = currentKey() ?? undefined }: Options = {},
 ): Promise<Response> {
   const headers = new Headers();
   if (key) headers.set("authorization", `Bearer ${key}`);
+  if (idempotencyKey) headers.set("idempotency-key", idempotencyKey);
   if (body !== undefined) headers.set("content-type", "application/json");
   const sent = { method, headers, signal, body: JSON.stringify(body), cache: "no-store" } as const;
   const response = await fetch(withQuery(address, query), sent).catch((error: unknown) => {
@@ -87,9 +90,29 @@ export const api = {
   delete: <T>(address: string, query?: Query): Promise<T> => json("DELETE", address, { query }),
 };
 
-/** Saves an answer as a file. It is typed as plain bytes, so the browser never renders it. */
+/** An answer's bytes, or null, without reading them, if there are more than `most`. */
+export async function bytesUpTo(
+  most: number,
+  address: string,
+  query: Query,
+  signal: AbortSignal,
+): Promise<Uint8Array | null> {
+  const response = await request("GET", address, { query, signal });
+  if (Number(response.headers.get("content-length")) > most) {
+    await response.body?.cancel();
+    return null;
+  }
+  // A proxy may have dropped the length.
+  const bytes = new Uint8Array(await response.arrayBuffer());
+  return bytes.length > most ? null : bytes;
+}
+
 export async function download(address: string, query: Query, name: string): Promise<void> {
-  const bytes = await (await request("GET", address, { query })).blob();
+  save(await (await request("GET", address, { query })).blob(), name);
+}
+
+/** Saves a file. It is typed as plain bytes, so the browser never renders it. */
+export function save(bytes: BlobPart, name: string): void {
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
   link.download = name;

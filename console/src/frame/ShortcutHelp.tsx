@@ -17,6 +17,14 @@ const IN_SESSIONS: Shortcut[] = [
   ["m", "Write a message"],
 ];
 
+const ELSEWHERE: Shortcut[] = [
+  ["j", "Next approval"],
+  ["k", "Previous approval"],
+  ["/", "Filter files or the audit"],
+  ["e", "Edit the memory file"],
+  ["Ctrl Enter", "Save it, or try a policy"],
+];
+
 export function ShortcutHelp(props: { sections: Section[]; onClose: () => void }): ReactNode {
   const going = props.sections.map((it): Shortcut => [`g ${it.shortcut}`, it.label]);
   return (
@@ -24,6 +32,7 @@ export function ShortcutHelp(props: { sections: Section[]; onClose: () => void }
       <div className="shortcuts">
         <Group title="Go to" shortcuts={going} />
         <Group title="Sessions" shortcuts={IN_SESSIONS} />
+        <Group title="Other pages" shortcuts={ELSEWHERE} />
       </div>
     </Dialog>
   );

@@ -1,9 +1,21 @@
 /** The console's pages. Navigation, routes and shortcuts all come from this table. */
 
-import { type LucideIcon, MessagesSquare } from "lucide-react";
+import {
+  BookOpen,
+  ChartColumn,
+  Inbox,
+  KeyRound,
+  LockKeyhole,
+  type LucideIcon,
+  MessagesSquare,
+  Scale,
+  ScrollText,
+  Users,
+} from "lucide-react";
 import { type ComponentType, lazy } from "react";
 
-import type { Role } from "../account/me";
+import type { Me, Role } from "../account/me";
+import { WaitingCount } from "../pages/approvals/WaitingCount";
 
 export interface Section {
   /** It also gets every address below this one. */
@@ -15,6 +27,8 @@ export interface Section {
   shortcut: string;
   /** The least role to which it is offered. */
   role: Role;
+  /** A laptop has no such page. */
+  serverOnly?: boolean;
   page: ComponentType;
   /** Beside the label, such as a count. */
   mark?: ComponentType;
@@ -30,4 +44,85 @@ export const SECTIONS: Section[] = [
     role: "viewer",
     page: lazy(() => import("../pages/sessions")),
   },
+  {
+    path: "/approvals",
+    label: "Approvals",
+    icon: Inbox,
+    group: "Work",
+    shortcut: "a",
+    role: "viewer",
+    page: lazy(() => import("../pages/approvals")),
+    mark: WaitingCount,
+  },
+  {
+    path: "/memory",
+    label: "Memory and skills",
+    icon: BookOpen,
+    group: "Work",
+    shortcut: "m",
+    role: "viewer",
+    page: lazy(() => import("../pages/memory")),
+  },
+  {
+    path: "/audit",
+    label: "Audit",
+    icon: ScrollText,
+    group: "Review",
+    shortcut: "t",
+    role: "viewer",
+    page: lazy(() => import("../pages/audit")),
+  },
+  {
+    path: "/usage",
+    label: "Usage",
+    icon: ChartColumn,
+    group: "Review",
+    shortcut: "u",
+    role: "viewer",
+    page: lazy(() => import("../pages/usage")),
+  },
+  {
+    path: "/members",
+    label: "Members",
+    icon: Users,
+    group: "Settings",
+    shortcut: "e",
+    role: "viewer",
+    serverOnly: true,
+    page: lazy(() => import("../pages/members")),
+  },
+  {
+    path: "/keys",
+    label: "Keys",
+    icon: KeyRound,
+    group: "Settings",
+    shortcut: "k",
+    role: "viewer",
+    serverOnly: true,
+    page: lazy(() => import("../pages/keys")),
+  },
+  {
+    path: "/secrets",
+    label: "Secrets",
+    icon: LockKeyhole,
+    group: "Settings",
+    shortcut: "x",
+    role: "viewer",
+    serverOnly: true,
+    page: lazy(() => import("../pages/secrets")),
+  },
+  {
+    path: "/policy",
+    label: "Policy",
+    icon: Scale,
+    group: "Settings",
+    shortcut: "p",
+    role: "admin",
+    serverOnly: true,
+    page: lazy(() => import("../pages/policy")),
+  },
 ];
+
+export function sectionsAt({ mode }: Me): Section[] {
+  return SECTIONS.filter((section) => mode === "server" || !section.serverOnly);
+}

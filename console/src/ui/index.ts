@@ -4,7 +4,12 @@ import "./ui.css";
 
 export { Badge, type Tone } from "./Badge";
 export { Button } from "./Button";
+export { Copyable } from "./Copyable";
 export { Dialog, FormDialog } from "./Dialog";
+export { Discard } from "./Discard";
+export { type Draft, draftsNamed, useDraft } from "./drafts";
+export { Editor } from "./Editor";
+export { Facts } from "./Facts";
 export { Checkbox, Field, Form } from "./Field";
 export { Page, useTitle } from "./Page";
 export { useShortcuts } from "./shortcuts";

@@ -1,0 +1,47 @@
+import { Eye } from "lucide-react";
+import type { ReactNode } from "react";
+
+import { useGet } from "../../api/queries";
+import { type Column, Empty, Loaded, StepLink, Table, Time } from "../../ui";
+import { MEMORY } from "./model";
+
+interface Reader {
+  person: string;
+  session: string;
+  step: number;
+  at: number;
+  whole_store_at: number | null;
+}
+
+const COLUMNS: Column<Reader>[] = [
+  { title: "Step", cell: (it) => <StepLink session={it.session} step={it.step} /> },
+  { title: "Person", cell: (it) => <span className="nowrap">{it.person}</span> },
+  {
+    title: "How",
+    kind: "main",
+    cell: (it) => (it.whole_store_at === null ? "Was given the file" : "Had the store at hand"),
+  },
+  { title: "When", kind: "number", wideOnly: true, cell: (it) => <Time at={it.at} /> },
+];
+
+export function Readers({ version }: { version: number }): ReactNode {
+  return (
+    <Loaded query={useGet<{ readers: Reader[] }>(`${MEMORY}/versions/${version}/readers`)}>
+      {({ readers }) =>
+        readers.length === 0 ? (
+          <Empty icon={Eye} title={`No session that you can see was given version ${version}`}>
+            Each version in the file&rsquo;s history has readers of its own.
+          </Empty>
+        ) : (
+          <>
+            <p className="muted">
+              These sessions may have acted on version {version}. One that had the store at hand ran
+              a command or a search that could read it.
+            </p>
+            <Table label="Readers" columns={COLUMNS} rows={readers} rowKey={(_, at) => at} />
+          </>
+        )
+      }
+    </Loaded>
+  );
+}
