@@ -47,6 +47,13 @@ need_node() {
   command -v npm > /dev/null || apt_install npm
 }
 
+# What the console's linters and browser tests need.
+need_console_tests() {
+  need_node
+  command -v chromium > /dev/null || apt_install chromium
+  (cd console && npm ci --silent --include=dev --ignore-scripts --no-audit --no-fund)
+}
+
 need_python() {
   python3 -c 'import ensurepip' 2> /dev/null || apt_install python3-venv
 }

@@ -4,6 +4,11 @@ import { findOnPath } from "./e2e/harness/programs";
 export default defineConfig({
   testDir: "e2e",
   outputDir: process.env.OUTBOARD_TEST_RESULTS ?? "test-results",
+  // The desktop needs an image that only its own suite builds.
+  projects: [
+    { name: "pages", testIgnore: "desktop.spec.ts" },
+    { name: "desktop", testMatch: "desktop.spec.ts" },
+  ],
   fullyParallel: true,
   workers: process.env.CI ? 2 : 1,
   forbidOnly: Boolean(process.env.CI),

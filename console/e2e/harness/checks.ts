@@ -39,3 +39,12 @@ export async function expectToFitTheScreen(page: Page): Promise<void> {
   );
   expect.soft(overflow, `${page.url()} scrolls sideways`).toBe(0);
 }
+
+/** Follows a link within the console, and waits until nothing on the page is still loading. */
+export async function goTo(page: Page, address: string): Promise<void> {
+  await page.evaluate(async (to) => {
+    history.pushState(null, "", `/console${to}`);
+    await new Promise(requestAnimationFrame);
+  }, address);
+  await expect(page.locator("main:has(h1):not(:has(.loading))")).toBeVisible();
+}

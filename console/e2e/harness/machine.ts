@@ -30,6 +30,8 @@ export class Machine {
   readonly project = path.join(this.root, "project");
   /** All that its servers wrote to stderr. */
   log = "";
+  /** For every command that starts from now on. */
+  readonly environment: Record<string, string> = {};
   private readonly children: ChildProcessWithoutNullStreams[] = [];
 
   /** `config` is the user's own outboard.yaml, beside the model and its prices. */
@@ -59,6 +61,7 @@ export class Machine {
         OUTBOARD_HOME: path.join(this.root, "state"),
         GIT_CONFIG_NOSYSTEM: "1",
         ...this.model.environment,
+        ...this.environment,
         ...environment,
       },
     });

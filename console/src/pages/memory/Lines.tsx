@@ -1,7 +1,7 @@
 import { type ReactNode, useState } from "react";
 
+import { Rest } from "../../text/Rest";
 import { Visible } from "../../text/Visible";
-import { Button } from "../../ui";
 
 const LINES_AT_ONCE = 1000;
 
@@ -27,13 +27,7 @@ export function Lines({ lines, margin }: Props): ReactNode {
           </div>
         </div>
       ))}
-      {lines.length > most && (
-        <div className="panel-note">
-          <Button small onClick={() => setMost(most * 4)}>
-            Show more ({(lines.length - most).toLocaleString()} lines left)
-          </Button>
-        </div>
-      )}
+      <Rest count={lines.length - most} noun="line" onShow={() => setMost(most * 4)} />
     </div>
   );
 }
