@@ -13,7 +13,7 @@ import { applyTheme } from "./frame/theme";
 import { Toasts } from "./ui";
 
 applyTheme();
-takeKeyFromAddress();
+void takeKeyFromAddress();
 window.addEventListener("hashchange", takeKeyFromAddress);
 
 createRoot(document.getElementById("root") ?? document.body).render(

@@ -20,6 +20,6 @@ export function SignedIn({ children }: { children: ReactNode }): ReactNode {
 }
 
 function Account({ children }: { children: ReactNode }): ReactNode {
-  const me = useGet<Me>("/v1/outboard/me");
+  const me = useGet<Me>("/v1/outboard/about");
   return <Loaded query={me}>{(me) => <MeContext value={me}>{children}</MeContext>}</Loaded>;
 }

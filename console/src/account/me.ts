@@ -3,10 +3,17 @@ import { createContext, use } from "react";
 export type Role = "viewer" | "member" | "admin";
 
 export interface Me {
-  /** The user's name. */
-  id: string;
+  user: string;
   role: Role;
   organization: string;
+  /** `laptop` is `outboard ui`, which has one user and no team. */
+  mode: "server" | "laptop";
+  version: string;
+  /** On a laptop: where new sessions work. */
+  directory: string | null;
+  /** The usual model, and the patterns that the policy allows. */
+  model: string | null;
+  models: string[];
 }
 
 export const MeContext = createContext<Me | null>(null);

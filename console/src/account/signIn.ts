@@ -1,7 +1,7 @@
 /** The three ways to a key: typed, handed over by `outboard ui`, or from an identity provider. */
 
 import { api, request, withQuery } from "../api/client";
-import { currentKey, setKey } from "../api/key";
+import { currentKey, setKey, urlSafeBase64 } from "../api/key";
 
 const PENDING = "outboard.sign-in";
 const ISSUED = "outboard.issued-key";
@@ -13,12 +13,17 @@ interface Pending {
   page: string;
 }
 
-/** A fragment reaches no server's log. It is taken out of the address bar at once. */
-export function takeKeyFromAddress(): void {
+/**
+ * A fragment reaches no server's log, and is taken out of the address bar at once. It never replaces
+ * a key that works: a link could then make someone type into another person's account.
+ */
+export async function takeKeyFromAddress(): Promise<void> {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (!key) return;
   history.replaceState(null, "", location.pathname + location.search);
-  if (isWellFormed(key)) setKey(key);
+  // If the saved key has ended, this request forgets it.
+  if (currentKey()) await api.get("/v1/outboard/about").catch(() => undefined);
+  if (!currentKey() && isWellFormed(key)) setKey(key);
 }
 
 function isWellFormed(key: string): boolean {
@@ -28,13 +33,8 @@ function isWellFormed(key: string): boolean {
 export async function signInWithKey(typed: string): Promise<void> {
   const key = typed.trim();
   if (!isWellFormed(key)) throw new Error("a key is one word of ASCII; paste it again");
-  await request("GET", "/v1/outboard/me", { key });
+  await request("GET", "/v1/outboard/about", { key });
   setKey(key);
-}
-
-function urlSafeBase64(bytes: Uint8Array): string {
-  const plain = btoa(String.fromCharCode(...bytes));
-  return plain.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 }
 
 export async function goToProvider(organization: string): Promise<void> {

@@ -21,3 +21,8 @@ export function onKeyChange(listener: () => void): () => void {
     window.removeEventListener("storage", listener);
   };
 }
+
+export function urlSafeBase64(bytes: Uint8Array): string {
+  const plain = btoa(String.fromCharCode(...bytes));
+  return plain.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+}

@@ -30,10 +30,21 @@ interface Options {
   staleTime?: number;
 }
 
-export function useGet<T>(address: string, query?: Query, options?: Options): UseQueryResult<T> {
+interface GetOptions<T> extends Omit<Options, "refetchInterval"> {
+  /** It may depend on the last answer. */
+  refetchInterval?: number | false | ((last?: T) => number | false);
+}
+
+export function useGet<T>(
+  address: string,
+  query?: Query,
+  { refetchInterval: interval, ...options }: GetOptions<T> = {},
+): UseQueryResult<T> {
   return useQuery({
     queryKey: [address, query],
     queryFn: ({ signal }) => api.get<T>(address, query, signal),
+    refetchInterval: ({ state }) =>
+      typeof interval === "function" ? interval(state.data) : interval,
     ...options,
   });
 }

@@ -5,17 +5,16 @@ import { type ReactNode, Suspense, useState } from "react";
 import { Link, Redirect, useLocation } from "wouter";
 
 import { hasRole, useMe } from "../account/me";
-import { Button, Empty, Loading, Page } from "../ui";
-import { Boundary } from "./Boundary";
+import { Boundary, Button, Empty, Failed, Loading, Page } from "../ui";
 import { Logo } from "./Logo";
 import { Navigation } from "./Navigation";
-import { SECTIONS } from "./sections";
+import { sectionsAt } from "./sections";
 
 export function Frame(): ReactNode {
   const me = useMe();
   const [address] = useLocation();
   const [menuIsOpen, setMenuIsOpen] = useState(false);
-  const section = SECTIONS.find(({ path }) => `${address}/`.startsWith(`${path}/`));
+  const section = sectionsAt(me).find(({ path }) => `${address}/`.startsWith(`${path}/`));
   if (address === "/") return <Redirect to="/sessions" replace />;
 
   return (
@@ -37,7 +36,10 @@ export function Frame(): ReactNode {
       </header>
       <Navigation current={section} onLeave={() => setMenuIsOpen(false)} />
       <main id="content" tabIndex={-1}>
-        <Boundary key={section?.path}>
+        <Boundary
+          key={section?.path}
+          instead={(error) => <Failed error={error} retry={() => location.reload()} />}
+        >
           <Suspense fallback={<Loading />}>
             {!section ? (
               <Page title="Not found">

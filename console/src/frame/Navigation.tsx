@@ -5,7 +5,7 @@ import { Link, useLocation } from "wouter";
 import { hasRole, useMe } from "../account/me";
 import { signOut } from "../account/signIn";
 import { Button, toastError, useShortcuts } from "../ui";
-import { type Section, SECTIONS } from "./sections";
+import { type Section, sectionsAt } from "./sections";
 import { ShortcutHelp } from "./ShortcutHelp";
 import { applyTheme, savedTheme } from "./theme";
 
@@ -25,7 +25,7 @@ export function Navigation({ current, onLeave }: Props): ReactNode {
   const [, navigate] = useLocation();
   const [theme, setTheme] = useState(savedTheme);
   const [helpIsOpen, setHelpIsOpen] = useState(false);
-  const sections = SECTIONS.filter((section) => hasRole(me, section.role));
+  const sections = sectionsAt(me).filter((section) => hasRole(me, section.role));
   useShortcuts({
     "?": () => setHelpIsOpen(true),
     ...Object.fromEntries(sections.map((it) => [`g ${it.shortcut}`, () => navigate(it.path)])),
@@ -57,11 +57,11 @@ export function Navigation({ current, onLeave }: Props): ReactNode {
         ))}
       </div>
       <div className="frame-account">
-        <div className="truncate" title={me.id}>
-          <strong>{me.id}</strong>
+        <div className="truncate" title={me.user}>
+          <strong>{me.user}</strong>
         </div>
         <div className="muted small truncate">
-          {me.role} in {me.organization}
+          {me.mode === "server" ? `${me.role} in ${me.organization}` : "on this machine"}
         </div>
         <div className="row">
           <Button
@@ -76,12 +76,14 @@ export function Navigation({ current, onLeave }: Props): ReactNode {
             label="Keyboard shortcuts"
             onClick={() => setHelpIsOpen(true)}
           />
-          <Button
-            kind="quiet"
-            icon={LogOut}
-            label="Sign out"
-            onClick={() => signOut().catch(toastError)}
-          />
+          {me.mode === "server" && (
+            <Button
+              kind="quiet"
+              icon={LogOut}
+              label="Sign out"
+              onClick={() => signOut().catch(toastError)}
+            />
+          )}
         </div>
       </div>
       {helpIsOpen && <ShortcutHelp sections={sections} onClose={() => setHelpIsOpen(false)} />}

@@ -2,8 +2,9 @@ import "./text.css";
 
 import { type ReactNode, useMemo, useState } from "react";
 
-import { Button, Segmented } from "../ui";
+import { Segmented } from "../ui";
 import { type Hunk, hunksBetween, type Line, linesOf, sideBySide } from "./hunks";
+import { Rest } from "./Rest";
 import { Visible } from "./Visible";
 
 export type Layout = "unified" | "split";
@@ -32,15 +33,20 @@ export function DiffView(props: { before: string; after: string; layout?: Layout
   );
 }
 
+interface HunksProps {
+  hunks: Hunk[];
+  layout?: Layout;
+  /** How many lines to show until someone asks for more. */
+  atFirst?: number;
+}
+
 export function Hunks({
   hunks,
   layout = "unified",
-}: {
-  hunks: Hunk[];
-  layout?: Layout;
-}): ReactNode {
+  atFirst = LINES_AT_ONCE,
+}: HunksProps): ReactNode {
   const all = useMemo(() => linesOf(hunks), [hunks]);
-  const [most, setMost] = useState(LINES_AT_ONCE);
+  const [most, setMost] = useState(atFirst);
   const lines = all.slice(0, most);
   return (
     <>
@@ -56,13 +62,11 @@ export function Hunks({
               </div>
             ))}
       </div>
-      {all.length > most && (
-        <div className="panel-note">
-          <Button small onClick={() => setMost(most * 4)}>
-            Show more ({(all.length - most).toLocaleString()} lines left)
-          </Button>
-        </div>
-      )}
+      <Rest
+        count={all.length - most}
+        noun="line"
+        onShow={() => setMost(Math.max(most * 4, LINES_AT_ONCE))}
+      />
     </>
   );
 }

@@ -4,14 +4,17 @@ import { memo, type ReactNode } from "react";
 import ReactMarkdown, { type Components } from "react-markdown";
 import remarkGfm from "remark-gfm";
 
+import { Boundary } from "../ui";
 import { visibleProse } from "./Visible";
 
 /** Parsing is not linear in the worst case, so longer texts are shown as they are. */
 const MOST_CHARACTERS = 50_000;
+/** So are texts that nest deeper, which a browser may not survive. */
+const MOST_DEPTH = 60;
 
 /** Only a link to another site is followed: one to this server would carry the console's authority. */
 function outsideUrl(address: string | undefined): URL | null {
-  const url = URL.parse(address ?? "");
+  const url = address && URL.canParse(address) ? new URL(address) : null;
   return url && /^https?:$/.test(url.protocol) && url.origin !== location.origin ? url : null;
 }
 
@@ -42,24 +45,28 @@ interface TreeNode {
 }
 
 /** After parsing, because an entity such as `&#x202E;` becomes its character only then. */
-function showControls(node: TreeNode): void {
+function showControls(node: TreeNode, depth = 0): void {
+  if (depth > MOST_DEPTH) throw new Error("the Markdown nests too deeply");
   if (node.value) node.value = visibleProse(node.value);
   if (typeof node.properties?.alt === "string")
     node.properties.alt = visibleProse(node.properties.alt);
-  node.children?.forEach(showControls);
+  node.children?.forEach((child) => showControls(child, depth + 1));
 }
 
 const REMARK = [remarkGfm];
-const REHYPE = [() => showControls];
+const REHYPE = [() => (tree: TreeNode) => showControls(tree)];
 
 /** Markdown from a model or a file. HTML in it is shown as text, and nothing in it is fetched. */
 export const Markdown = memo(function Markdown({ text }: { text: string }): ReactNode {
-  if (text.length > MOST_CHARACTERS) return <pre>{visibleProse(text)}</pre>;
+  const plain = (): ReactNode => <pre>{visibleProse(text)}</pre>;
+  if (text.length > MOST_CHARACTERS) return plain();
   return (
     <div className="markdown">
-      <ReactMarkdown remarkPlugins={REMARK} rehypePlugins={REHYPE} components={COMPONENTS}>
-        {text}
-      </ReactMarkdown>
+      <Boundary instead={plain}>
+        <ReactMarkdown remarkPlugins={REMARK} rehypePlugins={REHYPE} components={COMPONENTS}>
+          {text}
+        </ReactMarkdown>
+      </Boundary>
     </div>
   );
 });

@@ -3,6 +3,7 @@
 import "./ui.css";
 
 export { Badge, type Tone } from "./Badge";
+export { Boundary } from "./Boundary";
 export { Button } from "./Button";
 export { Copyable } from "./Copyable";
 export { Dialog, FormDialog } from "./Dialog";

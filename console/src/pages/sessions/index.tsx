@@ -1,7 +1,13 @@
-import type { ReactNode } from "react";
+import "./sessions.css";
 
-import { Page } from "../../ui";
+import { lazy, type ReactNode } from "react";
+import { useRoute } from "wouter";
+
+import { SessionList } from "./SessionList";
+
+const SessionPage = lazy(() => import("./SessionPage"));
 
 export default function Sessions(): ReactNode {
-  return <Page title="Sessions">{null}</Page>;
+  const [, given] = useRoute("/sessions/:id/:tab?");
+  return given ? <SessionPage key={given.id} id={given.id} tab={given.tab} /> : <SessionList />;
 }
