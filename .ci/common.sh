@@ -64,6 +64,20 @@ need_vm() {
   apt-cache show linux-image-cloud-amd64 &> /dev/null || as_root apt-get -o DPkg::Lock::Timeout=600 update -qq
 }
 
+# The URL of this machine's package source.
+apt_mirror() {
+  local release
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  # shellcheck disable=SC2016 # The placeholder is apt's.
+  apt-get indextargets --format '$(REPO_URI)' "Release: $release" 'Component: main' | sed -n 1p
+}
+
+# Builds the desktop's image on that of .ci/images, with the caller's function `outboard`.
+build_desktop() {
+  outboard image import - localhost/debian < "${CARGO_TARGET_DIR:-target}/test-images/debian.tar"
+  outboard image build desktop --from localhost/debian --mirror "$(apt_mirror)"
+}
+
 # Every suite builds the whole workspace with every feature, so that they share one build. Only
 # the binary's crate has features for tests: a library's would have all above it built again.
 run_tests() {

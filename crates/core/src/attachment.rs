@@ -90,11 +90,8 @@ impl Attachment {
 
     /// For a model.
     pub fn sentence(&self, is_present: bool) -> String {
-        let (by, way) = (&self.by, self.way.describe());
-        match is_present {
-            true => format!("A person ({by}) has {way} in your sandbox now."),
-            false => format!("A person ({by}) had {way} in your sandbox."),
-        }
+        let now = if is_present { " now" } else { "" };
+        format!("The user {} {} in your sandbox{now}.", self.by, self.way.doing(is_present))
     }
 }
 
@@ -117,6 +114,17 @@ impl Way {
     /// Whether the person works in the sandbox itself, and not through one of its servers.
     pub fn is_hands_on(&self) -> bool {
         self.has_effects() && !matches!(self, Way::Forward { .. } | Way::Api(Act::Port(_)))
+    }
+
+    /// What follows a person's name in a sentence.
+    pub fn doing(&self, is_present: bool) -> String {
+        let (present, past, what) = match self {
+            Way::Api(Act::Command(_)) => ("is running", "ran", "a command".to_owned()),
+            Way::Api(Act::Read(_) | Act::List(_)) => ("is reading", "read", "files".to_owned()),
+            Way::Api(Act::Write(_) | Act::Move(..)) => ("is writing", "wrote", "files".to_owned()),
+            way => ("has", "had", way.describe()),
+        };
+        format!("{} {what}", if is_present { present } else { past })
     }
 
     pub fn describe(&self) -> String {

@@ -50,7 +50,7 @@ impl Budget {
 }
 
 impl Spent {
-    pub(crate) fn add_request(&mut self, usage: Usage, price: Price) {
+    pub fn add_request(&mut self, usage: Usage, price: Price) {
         let priced = [
             (usage.input, price.input),
             (usage.cache_read, price.cache_read),

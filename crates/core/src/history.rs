@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conversation::Call;
-use crate::event::{Body, Event};
+use crate::event::{Body, Event, Summary};
 use crate::{Caller, EventId, Hash, State, tool};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -113,6 +113,24 @@ pub struct Describer(State);
 impl Describer {
     pub fn head(&self) -> Option<EventId> {
         self.0.head()
+    }
+
+    /// Begins anywhere in a chain. It knows only the calls that are made from there on, and counts
+    /// steps from 0 until it is told of the earlier ones.
+    pub fn midway(summary: &Summary) -> Describer {
+        Describer(State::midway(summary))
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.0.steps()
+    }
+
+    pub fn add_steps(&mut self, earlier: u64) {
+        self.0.add_steps(earlier);
+    }
+
+    pub fn knows(&self, call: &str) -> bool {
+        self.0.open_calls().any(|open| open.call.id == call)
     }
 
     /// Goes to the event `last` of a log, as [`state_at`] does.

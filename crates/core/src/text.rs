@@ -1,4 +1,4 @@
-//! Bounding text, and finding what a mistyped name meant.
+//! Bounding and quoting text, and finding what a mistyped name meant.
 
 use std::borrow::Cow;
 
@@ -18,6 +18,15 @@ pub fn headline(text: &str, limit: usize) -> String {
     match line.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line.to_owned(),
+    }
+}
+
+/// One word of a shell command, wherever it stands: as the first, `a=b` would set a variable.
+pub fn quote(word: &str) -> Cow<'_, str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,+@".contains(c);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => Cow::Borrowed(word),
+        false => Cow::Owned(format!("'{}'", word.replace('\'', r"'\''"))),
     }
 }
 

@@ -11,7 +11,7 @@ use hyper::HeaderMap;
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 
-use crate::forward::tokens;
+use crate::hop::tokens;
 use crate::secret::{Mask, MaskedStream};
 
 /// Compressed bytes inflated in one step. They grow about a thousandfold at most.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hyper::body::{Body as _, Incoming};
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
@@ -11,20 +11,10 @@ use outboard_policy::net::{Refusal, RefusalKind};
 
 use crate::body::{self, Body, Decoded};
 use crate::error::Failure;
+use crate::hop::{self, tokens};
 use crate::origin::Origin;
 use crate::route::Route;
 use crate::secret::{Mask, Swap};
-
-const HOP_BY_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "upgrade",
-    "expect", // hyper answers it when the body is first read
-];
 
 /// With these, some frameworks act on another method or path than the one that was judged.
 const OVERRIDES: [&str; 5] = [
@@ -57,7 +47,7 @@ impl Forwarder {
         self.origin.admit(head.method.as_str(), head.uri.path()).await?;
 
         let client_end = head.extensions.remove::<OnUpgrade>().filter(|_| protocol.is_some());
-        strip_hop_by_hop(&mut head.headers, protocol);
+        hop::strip(&mut head.headers, protocol);
         let mask = self.rewrite(&route, &mut head)?;
         let mut response =
             self.origin.send(Request::from_parts(head, body::unread(content))).await?;
@@ -73,7 +63,7 @@ impl Forwarder {
             Some(mask) => masked(&route, response, mask)?,
             None => response.map(body::unread),
         };
-        strip_hop_by_hop(response.headers_mut(), agreed);
+        hop::strip(response.headers_mut(), agreed);
         *response.version_mut() = Version::HTTP_11;
         Ok(response)
     }
@@ -184,29 +174,4 @@ fn masked(
         }
     }
     Ok(response)
-}
-
-/// Removes what concerns one connection only, but for an `upgrade` that is passed on.
-fn strip_hop_by_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
-    let named: Vec<String> = tokens(headers, header::CONNECTION).collect();
-    for name in named.iter().map(String::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
-    // With both, the body is chunked, and the next hop must not be left to choose.
-    if headers.contains_key(header::TRANSFER_ENCODING) {
-        headers.remove(header::CONTENT_LENGTH);
-    }
-    if let Some(protocol) = upgrade {
-        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(header::UPGRADE, protocol);
-    }
-}
-
-/// The items of a comma-separated header, in lower case.
-pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = String> {
-    let values = headers.get_all(name).into_iter();
-    values
-        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
-        .map(|token| String::from_utf8_lossy(token.trim_ascii()).to_ascii_lowercase())
-        .filter(|token| !token.is_empty())
 }

@@ -11,6 +11,7 @@ mod environment;
 mod error;
 mod fetch;
 mod forward;
+pub mod hop;
 pub mod limits;
 mod network;
 mod origin;

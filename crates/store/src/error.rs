@@ -13,6 +13,8 @@ pub enum Error {
     Owned { owner: String },
     #[error("another owner has taken the session over, so nothing was written")]
     Fenced,
+    #[error("this node's lease has ended, so nothing was written")]
+    LeaseEnded,
     #[error("no session matches {0:?}; `outboard sessions` lists them")]
     NotFound(String),
     #[error("several sessions match ({}); give more digits", list(.matches))]
@@ -43,8 +45,8 @@ pub enum Error {
     )]
     NewerSchema { place: String, found: i64, known: i64 },
     #[error(
-        "a gc ran while the database was restarting, and may have deleted files that this step \
-         needs, so nothing was written; `outboard resume` goes on from the last step"
+        "a gc has just deleted files that this step builds on, so nothing was written; try again, \
+         or `outboard resume` to go on from the last step"
     )]
     Swept,
     #[error(
@@ -90,6 +92,14 @@ pub enum Error {
     Export(#[from] ExportError),
     #[error("OUTBOARD_DATABASE_URL cannot be used: {0}")]
     BadAddress(String),
+    /// The bucket's settings are wrong. The text names the cause and the fix.
+    #[error("{0}")]
+    BadBucket(String),
+    #[error(
+        "{0} is missing from the bucket; put it back from a backup, or `outboard rm` the sessions \
+         that need it and run `outboard gc`"
+    )]
+    LostObject(String),
     /// The store itself failed. The text names the cause and the fix.
     #[error("{0}")]
     Storage(String),
@@ -102,9 +112,11 @@ impl Error {
             self,
             Error::Owned { .. }
                 | Error::Fenced
+                | Error::LeaseEnded
                 | Error::Swept
                 | Error::DiskFull { .. }
                 | Error::Busy
+                | Error::BadBucket(_)
                 | Error::Storage(_)
                 | Error::Blob(BlobError::Storage(_))
         )

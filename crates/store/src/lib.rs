@@ -16,6 +16,7 @@ pub mod records;
 mod sql;
 mod sqlite;
 mod stage;
+pub mod timeline;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -33,7 +34,8 @@ pub use error::{Error, Result};
 pub use in_memory::InMemoryStore;
 pub use json::{MAX_EVENT_BYTES, MAX_EVENT_DEPTH};
 pub use memory::Memory;
-pub use postgres::{Migrated, PostgresStore, Skipped};
+pub use postgres::cluster;
+pub use postgres::{BucketSettings, Migrated, Offloaded, PostgresStore, Skipped};
 pub use prefix::MAX_MATCHES;
 pub use sqlite::SqliteStore;
 pub use stage::Stage;
@@ -94,12 +96,17 @@ pub trait Store: Send + Sync {
 
 /// A store that a server shares between tenants and their users.
 #[async_trait]
-pub trait Database: Store + records::Records {
+pub trait Database: Store + records::Records + timeline::Timeline {
     /// Those of these sessions that exist, in one read.
     async fn sessions_among(&self, ids: Vec<SessionId>) -> Result<Vec<SessionRow>>;
 
     /// The session's own events from this `seq` on. It costs only what it returns.
     async fn events_since(&self, session: SessionId, seq: u64) -> Result<Vec<Event>>;
+
+    /// If several servers can share it.
+    fn cluster(&self) -> Option<cluster::Cluster> {
+        None
+    }
 
     /// Another handle on the same connections. Make all of one tenant's handles from one of them,
     /// so that their drafts of memory wait for each other.

@@ -7,8 +7,9 @@ use outboard_core::blob::{BlobError, BlobRead, BlobWrite, MAX_BLOB_BYTES};
 
 /// Blobs on their way into a commit, read on top of those already committed. Clones share them.
 ///
-/// From its first use until its last clone is dropped, `collect` deletes nothing, so keep one for
-/// a step and not for a session. It may be used again after a commit, failed or not.
+/// It may keep `collect` waiting from its first use until its last clone is dropped, so keep one for
+/// a step and not for a session. If a blob that it found is deleted all the same, its commit fails
+/// with [`crate::Error::Swept`]. It may be used again after a commit, failed or not.
 #[derive(Clone)]
 pub struct Stage(Arc<dyn Staging>);
 

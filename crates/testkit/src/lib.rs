@@ -4,4 +4,5 @@ pub mod engine;
 pub mod oci;
 pub mod postgres;
 pub mod provider;
+pub mod s3;
 pub mod web;

@@ -14,6 +14,12 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 /// The password of the user `outboard`, which no message may show.
 pub const PASSWORD: &str = "s3cret-pw";
 
+/// Undoes every later migration of a database that has no bucket.
+pub const BACK_TO_SCHEMA_2: &str = "SET search_path = outboard;
+    DROP TABLE claims, nodes, bucket, packs, milestones;
+    ALTER TABLE blobs DROP pack, DROP start, DROP size;
+    UPDATE schema_version SET version = 2";
+
 /// Who runs the server when the tests run as root, which it refuses.
 const NOBODY: u32 = 65534;
 

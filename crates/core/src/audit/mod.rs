@@ -1,11 +1,13 @@
 //! What an operator asks of recorded sessions: what happened, and what another policy would do.
 
+mod contrast;
 mod line;
 mod rehearsal;
 mod suggestion;
 
 use std::collections::BTreeMap;
 
+pub use contrast::{Contrast, Fate, contrast};
 pub use line::{Kind, Line, Query};
 pub use rehearsal::{Objection, Policy, rehearse};
 pub use suggestion::suggest;

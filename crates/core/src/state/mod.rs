@@ -118,6 +118,16 @@ impl State {
         state
     }
 
+    /// Of a session whose past is left out.
+    pub(crate) fn midway(summary: &Summary) -> State {
+        let origin = Origin { kind: summary.kind, parent: summary.parent, ..Origin::default() };
+        State { origin, ..State::default() }
+    }
+
+    pub(crate) fn add_steps(&mut self, steps: u64) {
+        self.steps += steps;
+    }
+
     pub fn head(&self) -> Option<EventId> {
         self.head
     }

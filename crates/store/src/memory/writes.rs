@@ -53,7 +53,7 @@ pub(crate) fn apply(db: &dyn Db, actor: &Actor, changes: &Changes) -> Outcome<()
             read.at
         ]
     });
-    db.execute_each(
+    db.send_each(
         "INSERT INTO memory_reads (tenant, store, whole, number, session, principal, step, at)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO NOTHING",
         &reads.collect::<Vec<_>>(),
@@ -157,8 +157,8 @@ fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()>
         ]);
     }
 
-    db.execute_each(SAVE_CONTENT, &contents)?;
-    db.execute_each(
+    db.send_each(SAVE_CONTENT, &contents)?;
+    db.send_each(
         "INSERT INTO memory_versions (tenant, number, principal, store, path, kind, until, hash,
              size, executable, base, previous, source, session, step, at, closed, closed_by,
              closed_at)
@@ -167,11 +167,11 @@ fn add_versions(db: &dyn Db, actor: &Actor, versions: &[Version]) -> Outcome<()>
         &rows,
     )?;
     let sql = "UPDATE memory_versions SET until = ?3 WHERE tenant = ?1 AND number = ?2";
-    db.execute_each(sql, &replaced)?;
+    db.send_each(sql, &replaced)?;
     let growth = growth.into_iter();
     let growth =
         growth.map(|(store, (files, bytes))| params![tenant, store, principal, files, bytes]);
-    db.execute_each(
+    db.send_each(
         "INSERT INTO memory_stores (tenant, store, principal, files, bytes)
          VALUES (?1, ?2, ?3, ?4, ?5)
          ON CONFLICT (tenant, store) DO UPDATE

@@ -19,12 +19,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server that does not answer for this long is taken for gone, and dialled again.
 const SILENCE: Duration = Duration::from_secs(30);
 
+/// The option of a URL that says how many connections a process may have at once.
+pub(super) const POOL_SIZE: &str = "pool_max_conns";
+/// A commit keeps its connection while the server flushes, and those that wait together share a flush.
+const DEFAULT_POOL_SIZE: usize = 16;
+const MAX_POOL_SIZE: usize = 128;
+
 #[derive(Clone)]
 pub(super) struct Address {
     pub config: Config,
     pub tls: MakeRustlsConnect,
     /// `user@host:port/database`, for messages.
     pub shown: String,
+    pub pool_size: usize,
 }
 
 fn refuse(why: impl std::fmt::Display) -> Error {
@@ -50,13 +57,18 @@ impl Address {
         let host_at = url.find('@').unwrap_or(0);
         let query_at = url[host_at..].find('?').map_or(url.len(), |at| host_at + at);
         let (mut mode, mut roots, mut others) = ("prefer", None, Vec::new());
+        let mut pool_size = Ok(DEFAULT_POOL_SIZE);
         for pair in url[query_at..].trim_start_matches('?').split_terminator('&') {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = value,
                 Some(("sslrootcert", value)) => roots = Some(value),
+                Some((POOL_SIZE, value)) => pool_size = value.parse(),
                 _ => others.push(pair),
             }
         }
+        let Ok(pool_size @ 2..=MAX_POOL_SIZE) = pool_size else {
+            return Err(refuse(format!("{POOL_SIZE} must be from 2 to {MAX_POOL_SIZE}")));
+        };
         let rest = format!("{}?{}", &url[..query_at], others.join("&"));
         let mut config: Config = rest.parse().map_err(|_| malformed())?;
         let (mode, verify) = match mode {
@@ -84,7 +96,7 @@ impl Address {
         let user = config.get_user().map(|user| format!("{user}@")).unwrap_or_default();
         let port = config.get_ports().first().unwrap_or(&5432);
         let shown = format!("{user}{host}:{port}/{}", config.get_dbname().unwrap_or_default());
-        Ok(Address { config, tls: MakeRustlsConnect::new(tls(verify, roots)?), shown })
+        Ok(Address { config, tls: MakeRustlsConnect::new(tls(verify, roots)?), shown, pool_size })
     }
 }
 

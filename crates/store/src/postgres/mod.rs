@@ -3,6 +3,8 @@
 mod address;
 mod backup;
 mod blobs;
+mod bucket;
+pub mod cluster;
 mod collect;
 mod connection;
 mod dialect;
@@ -25,10 +27,12 @@ use outboard_core::blob::BlobRead;
 use outboard_core::event::Event;
 
 use self::address::Address;
-pub use self::migrate::{Migrated, Skipped};
+pub use self::bucket::BucketSettings;
+use self::bucket::{Bucket, binding};
+pub use self::migrate::{Migrated, Offloaded, Skipped};
 use self::pool::{Mode, Pool, Which};
 use self::server::{Server, Turn};
-use self::staging::{Spool, Upload};
+use self::staging::{Recent, Spool, Upload};
 use crate::audit::{AuditLog, Cause};
 use crate::memory::{self, Backend, Changes, Erased, LOCK_PATIENCE, Work};
 use crate::sql::events::{self, Append};
@@ -48,6 +52,8 @@ const MEMORY_GRACE: Duration = Duration::from_millis(600);
 #[derive(Clone)]
 pub struct PostgresStore {
     server: Arc<Server>,
+    bucket: Option<Bucket>,
+    recent: Arc<Recent>,
     scratch: PathBuf,
     /// Lines up this process's drafts, so that one at a time waits for the memory lock.
     memory_turn: Arc<tokio::sync::Mutex<()>>,
@@ -59,13 +65,21 @@ impl PostgresStore {
     /// Connects, and creates the tables if there are none. Blocks. Large snapshots wait for their
     /// commit in nameless files in `scratch`, which must exist.
     pub fn open(url: &str, scratch: &Path, actor: Actor) -> Result<PostgresStore> {
-        let address = Address::parse(url)?;
-        let shown = address.shown.clone();
-        let pool = Pool::new(address).map_err(|fault| fault::explain(fault, &shown))?;
-        let server = Arc::new(Server { actor, pool });
-        server.explain(server.prepare())?;
+        PostgresStore::open_with_bucket(url, None, scratch, actor)
+    }
+
+    /// The first to give a database a bucket decides for all: from then on, it opens with no other.
+    pub fn open_with_bucket(
+        url: &str,
+        bucket: Option<&BucketSettings>,
+        scratch: &Path,
+        actor: Actor,
+    ) -> Result<PostgresStore> {
+        let server = Arc::new(connect(url, actor)?);
+        let bucket = server.explain(server.prepare().and_then(|()| binding::open(&server, bucket)))?;
+        let (recent, scratch) = (Arc::default(), scratch.to_owned());
         let (memory_turn, last_clock) = Default::default();
-        Ok(PostgresStore { server, scratch: scratch.to_owned(), memory_turn, last_clock })
+        Ok(PostgresStore { server, bucket, recent, scratch, memory_turn, last_clock })
     }
 
     /// The server and the database, without the password.
@@ -75,7 +89,8 @@ impl PostgresStore {
 
     /// As [`Store::collect`], with a choice of how long to wait before [`Error::Busy`].
     pub async fn collect_within(&self, reach: Reach, patience: Duration) -> Result<Collected> {
-        self.blocking(move |server| collect::run(server, reach, patience)).await
+        let bucket = self.bucket.clone();
+        self.blocking(move |server| collect::run(server, bucket.as_ref(), reach, patience)).await
     }
 
     /// On the store's own threads, so that a call which waits out an outage keeps nothing from
@@ -84,8 +99,15 @@ impl PostgresStore {
         &self,
         work: impl FnOnce(&Server) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
+        self.blocking_in(self.server.pool.place_for_job().await, work).await
+    }
+
+    async fn blocking_in<T: Send + 'static>(
+        &self,
+        place: tokio::sync::OwnedSemaphorePermit,
+        work: impl FnOnce(&Server) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
         let (server, runtime) = (self.server.clone(), self.server.pool.runtime());
-        let place = server.pool.place_for_job().await;
         let task = runtime.spawn_blocking(move || {
             let _place = place;
             server.explain(work(&server))
@@ -112,8 +134,30 @@ impl PostgresStore {
     }
 
     fn spool(&self) -> Spool {
-        Spool::new(self.server.clone(), self.scratch.clone())
+        Spool::new(self.reader(), self.recent.clone(), self.scratch.clone())
     }
+
+    fn reader(&self) -> blobs::Reader {
+        blobs::Reader::new(self.server.clone(), self.bucket.clone())
+    }
+
+    /// Uploads line up apart from other jobs, which go on while S3 is away.
+    async fn upload(&self, stages: Vec<Arc<Spool>>) -> Result<Upload> {
+        let mut upload = Upload::of(stages);
+        let Some(bucket) = self.bucket.clone().filter(|_| upload.is_large()) else {
+            return Ok(upload);
+        };
+        let place = bucket.place_for_upload().await;
+        self.blocking_in(place, move |server| upload.ship(server, &bucket).map(|()| upload)).await
+    }
+}
+
+/// Dials nothing yet.
+fn connect(url: &str, actor: Actor) -> Result<Server> {
+    let address = Address::parse(url)?;
+    let shown = address.shown.clone();
+    let pool = Pool::new(address).map_err(|fault| fault::explain(fault, &shown))?;
+    Ok(Server { actor, pool })
 }
 
 /// Positive, and as good as unique.
@@ -131,10 +175,16 @@ impl Database for PostgresStore {
         self.snapshot(move |db, scope| events::since(db, &scope.actor().tenant, session, seq)).await
     }
 
+    fn cluster(&self) -> Option<cluster::Cluster> {
+        Some(cluster::Cluster(self.clone()))
+    }
+
     fn acting_as(&self, actor: Actor) -> Result<Arc<dyn Database>> {
         let is_same_tenant = actor.tenant == self.server.actor.tenant;
         Ok(Arc::new(PostgresStore {
             server: Arc::new(Server { actor, pool: Arc::clone(&self.server.pool) }),
+            bucket: self.bucket.clone(),
+            recent: self.recent.clone(),
             scratch: self.scratch.clone(),
             memory_turn: if is_same_tenant { self.memory_turn.clone() } else { Arc::default() },
             last_clock: if is_same_tenant { self.last_clock.clone() } else { Arc::default() },
@@ -161,14 +211,16 @@ impl Store for PostgresStore {
         let stages = std::mem::take(&mut batch.blobs).into_iter();
         let stages = stages.map(|stage| stage.downcast().filter(ours));
         let stages = stages.collect::<Option<Vec<_>>>().ok_or(Error::ForeignStage)?;
-        let append = Append::new(batch)?;
+        let tree = batch.events.iter().rev().find_map(|event| event.tree);
+        let (append, recent) = (Append::new(batch)?, self.recent.clone());
+        let upload = self.upload(stages).await?;
         self.blocking(move |server| {
-            let upload = Upload::of(stages);
             server.write(Turn::Shared, |db| {
                 upload.write(db, server)?;
                 append.write(&**db, &server.actor)
             })?;
             upload.settle();
+            tree.into_iter().for_each(|tree| recent.note(tree));
             Ok(())
         })
         .await
@@ -220,7 +272,7 @@ impl Store for PostgresStore {
     }
 
     fn blobs(&self) -> Arc<dyn BlobRead> {
-        Arc::new(blobs::Reader::new(self.server.clone()))
+        Arc::new(self.reader())
     }
 
     fn stage(&self) -> Stage {

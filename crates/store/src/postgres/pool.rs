@@ -6,23 +6,21 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::ops::Deref;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::address::Address;
+use super::cluster::Standing;
 use super::connection::Connection;
 use crate::lock;
 use crate::sql::{Db, Outcome, params};
 
-/// Connections beside the main one. They are opened only while it is busy.
-const MAX_EXTRA: usize = 3;
-
-/// Jobs that have a thread. A returned connection wakes every thread that waits, and goes to any of
-/// them, so the other jobs wait in order and without one.
-const MAX_JOBS: usize = 2 * (MAX_EXTRA + 1);
+/// Jobs that have a thread, for each connection. A returned connection wakes every thread that
+/// waits, and goes to any of them, so the other jobs wait in order and without one.
+const JOBS_FOR_EACH: usize = 2;
 
 /// An extra connection is closed after this long unused.
 const MAX_IDLE: Duration = Duration::from_secs(2);
@@ -54,6 +52,8 @@ pub(super) struct Pool {
     handle: Handle,
     /// A lock that the main connection holds, by which its successor finds it.
     token: i64,
+    /// The lease that its connections work under, if the process is a node.
+    node: OnceLock<Arc<Standing>>,
     state: Mutex<State>,
     returned: Condvar,
     jobs: Arc<Semaphore>,
@@ -79,14 +79,16 @@ impl Pool {
     pub fn new(address: Address) -> Outcome<Arc<Pool>> {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).thread_name("store").enable_all().build()?;
+        let jobs = Arc::new(Semaphore::new(JOBS_FOR_EACH * address.pool_size));
         let pool = Arc::new(Pool {
             address,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
             token: super::random(),
+            node: OnceLock::new(),
             state: Mutex::default(),
             returned: Condvar::new(),
-            jobs: Arc::new(Semaphore::new(MAX_JOBS)),
+            jobs,
         });
         let weak = Arc::downgrade(&pool);
         pool.handle.spawn(async move {
@@ -131,6 +133,7 @@ impl Pool {
     }
 
     pub fn get(self: &Arc<Pool>, which: Which) -> Outcome<Borrowed<'_>> {
+        self.node.get().map_or(Ok(()), |node| node.check())?;
         let mut state = lock(&self.state);
         state.main_wanted += usize::from(which == Which::Main);
         let (connection, is_main) = loop {
@@ -141,7 +144,7 @@ impl Pool {
                 break (state.main.take(), true);
             } else if which == Which::Any && !state.idle.is_empty() {
                 break (state.idle.pop().map(|(connection, _)| connection), false);
-            } else if which == Which::Any && state.extras < MAX_EXTRA && may_open {
+            } else if which == Which::Any && state.extras + 1 < self.address.pool_size && may_open {
                 state.extras += 1;
                 break (None, false);
             }
@@ -153,7 +156,7 @@ impl Pool {
         let connection = match connection.filter(|connection| !connection.is_closed()) {
             Some(connection) => connection,
             None if is_main => self.connect_main()?,
-            None => match Connection::open(&self.address, &self.handle) {
+            None => match self.connect() {
                 Ok(connection) => connection,
                 Err(_) => {
                     // The main connection will do, or else will say what is wrong.
@@ -168,8 +171,20 @@ impl Pool {
         Ok(Borrowed { connection, loan })
     }
 
-    fn connect_main(&self) -> Outcome<Connection> {
+    /// The main connection bears the node's mark already, and no other may be in use.
+    pub fn serve_as(&self, node: Arc<Standing>) {
+        self.node.get_or_init(|| node);
+        let mut state = lock(&self.state);
+        state.extras -= std::mem::take(&mut state.idle).len();
+    }
+
+    fn connect(&self) -> Outcome<Connection> {
         let db = Connection::open(&self.address, &self.handle)?;
+        self.node.get().map_or(Ok(()), |node| node.admit(&db)).map(|()| db)
+    }
+
+    fn connect_main(&self) -> Outcome<Connection> {
+        let db = self.connect()?;
         // After a broken network, the server may still keep our last connection and its locks.
         while !db.ask("SELECT pg_try_advisory_lock(?1)", self.token)? {
             let sql = format!("SELECT pg_terminate_backend(pid) {TAKEN_LOCKS} AND {KEY} = ?1");

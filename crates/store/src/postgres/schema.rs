@@ -4,12 +4,15 @@ use super::connection::Connection;
 use super::dialect;
 use crate::Error;
 use crate::sql::key::Key;
-use crate::sql::{LOG_TABLES, MEMORY_TABLES, Outcome, RECORD_TABLES};
+use crate::sql::{LOG_TABLES, MEMORY_TABLES, MILESTONE_TABLE, Outcome, RECORD_TABLES};
 
 /// Entry `n` takes the schema from version `n` to `n + 1`. Never edit one that was released.
 const MIGRATIONS: &[fn() -> String] = &[
     || dialect::tables(LOG_TABLES) + &dialect::tables(MEMORY_TABLES) + include_str!("schema-1.sql"),
     || dialect::tables(RECORD_TABLES),
+    || super::cluster::TABLES.to_owned(),
+    || include_str!("schema-bucket.sql").to_owned(),
+    || dialect::tables(MILESTONE_TABLE),
 ];
 const VERSION: i64 = MIGRATIONS.len() as i64;
 

@@ -10,7 +10,7 @@ use outboard_core::SessionId;
 use super::pool::{Borrowed, KEY, Pool, TAKEN_LOCKS, Which};
 use super::{fault, random, schema};
 use crate::sql::key::Key;
-use crate::sql::{Db, Fault, Outcome, Scope, params};
+use crate::sql::{Db, Fault, Outcome, Param, Row, Scope, params};
 use crate::{Actor, Result};
 
 /// How long a call waits for the server to come back before it fails.
@@ -71,8 +71,7 @@ impl Server {
     }
 
     pub fn snapshot<T>(&self, work: impl Fn(&dyn Db) -> Outcome<T>) -> Outcome<T> {
-        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-        self.with(Which::Any, |db| db.within(begin, "COMMIT", || work(&**db)))
+        self.with(Which::Any, |db| db.snapshot(|| work(&**db)))
     }
 
     /// Commits `work` exactly once. Each attempt writes a receipt, and if the answer to its COMMIT
@@ -103,18 +102,42 @@ impl Server {
                 "BEGIN; EXECUTE lock_log{sharing}({schema_key}, {log_key});
                  EXECUTE renew_receipt({last}, {receipt}); EXECUTE read_version"
             );
-            let output = db.begin(&begin, |version| {
-                // A newer release may have migrated it since this process opened it.
-                schema::check(version, &self.pool.address.shown)?;
+            // A newer release may have migrated it since this process opened it.
+            let place = self.pool.address.shown.clone();
+            let check = move |version| schema::check(version, &place).map(drop);
+            let output = db.begin(&begin, check, || {
+                // Such work does what no rollback undoes, or counts on having its turn already.
+                if turn != Turn::Shared {
+                    db.flush()?;
+                }
                 work(db)
             })?;
-            if let Err(fault) = db.script("COMMIT") {
+            if let Err(fault) = db.commit() {
                 unsettled = Some((receipt, output));
                 return Err(fault);
             }
             db.receipt.store(receipt, Ordering::Relaxed);
             Ok(output)
         })
+    }
+}
+
+/// Each statement stands alone, on whichever connection is free, and must be safe to repeat.
+impl Db for Server {
+    fn query(&self, sql: &str, params: &[Param]) -> Outcome<Vec<Row>> {
+        self.with(Which::Any, |db| db.query(sql, params))
+    }
+
+    fn query_each(&self, sql: &str, sets: &[Vec<Param>]) -> Outcome<Vec<Row>> {
+        self.with(Which::Any, |db| db.query_each(sql, sets))
+    }
+
+    fn execute(&self, sql: &str, params: &[Param]) -> Outcome<u64> {
+        self.with(Which::Any, |db| db.execute(sql, params))
+    }
+
+    fn first_for_update(&self, sql: &str, params: &[Param]) -> Outcome<Option<Row>> {
+        self.with(Which::Any, |db| db.first_for_update(sql, params))
     }
 }
 

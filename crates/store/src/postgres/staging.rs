@@ -1,20 +1,22 @@
 //! A stage that keeps what is put on this machine, and sends it inside the commit.
 //!
 //! So a put costs no trip to the server, no half of a tree is ever there, and a commit that the
-//! server forgot can simply be sent again.
+//! server forgot can simply be sent again. With a bucket, much at once goes there just before.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outboard_core::Hash;
 use outboard_core::blob::{BlobError, BlobRead, BlobWrite};
 
 use super::blobs::{self, Reader};
+use super::bucket::Bucket;
+use super::bucket::packs::Shipped;
 use super::connection::Connection;
 use super::pool::{Held, Mode, Which};
 use super::random;
@@ -24,7 +26,7 @@ use crate::sql::{Db, Outcome, params};
 use crate::stage::Staging;
 use crate::{Error, codec, lock};
 
-/// This much is kept in memory before it goes to a file, and is sent at a time.
+/// This much is kept in memory before it goes to a file.
 const BUFFER_BYTES: usize = 4 << 20;
 
 /// A bundle holds about this much, with each blob counted as at least `MIN_BUNDLED_BYTES`.
@@ -36,19 +38,46 @@ const MAX_BUNDLED_BYTES: usize = 128 << 10;
 /// Less than this is sent without asking first what the server has.
 const UNASKED_BYTES: u64 = 32 << 10;
 
+/// A commit with no more than this of new blobs keeps them in the database, bucket or not.
+const INLINE_BYTES: u64 = 256 << 10;
+
+/// How many trees are remembered as recent, at least.
+const RECENT_TREES: usize = 8192;
+
 /// How long a stage waits for a `collect` to finish deleting.
 const PIN_PATIENCE: Duration = Duration::from_secs(60);
 
+/// The trees that this process has committed lately, the newer and the older. Hardly any is garbage,
+/// so a step that builds on one need not keep `collect` waiting.
+#[derive(Default)]
+pub(super) struct Recent(Mutex<[HashSet<Hash>; 2]>);
+
+impl Recent {
+    pub fn note(&self, tree: Hash) {
+        let [newer, older] = &mut *lock(&self.0);
+        if newer.insert(tree) && newer.len() > RECENT_TREES {
+            *older = std::mem::take(newer);
+        }
+    }
+
+    fn has(&self, tree: &Hash) -> bool {
+        lock(&self.0).iter().any(|trees| trees.contains(tree))
+    }
+}
+
 pub(crate) struct Spool {
     committed: Reader,
+    recent: Arc<Recent>,
     dir: PathBuf,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Keeps `collect` from deleting what this stage found, with the tenant's sweeps by then.
-    pin: Option<(Held, i64)>,
+    /// What it found committed, which a commit may build on and so must find again.
+    found: HashSet<Hash>,
+    /// Keeps `collect` from deleting that. It lapses with the connection.
+    pin: Option<Held>,
     staged: HashMap<Hash, Place>,
     /// A file with no name, whose bytes `buffer` continues.
     file: Option<File>,
@@ -94,14 +123,9 @@ impl Bundler {
     }
 }
 
-fn sweeps(db: &dyn Db, tenant: &str) -> Outcome<i64> {
-    let row = db.first("SELECT sweeps FROM tenants WHERE tenant = ?1", &params![tenant])?;
-    row.map_or(Ok(0), |row| row.get(0))
-}
-
 impl Spool {
-    pub(super) fn new(server: Arc<Server>, dir: PathBuf) -> Spool {
-        Spool { committed: Reader::new(server), dir, state: Mutex::default() }
+    pub(super) fn new(committed: Reader, recent: Arc<Recent>, dir: PathBuf) -> Spool {
+        Spool { committed, recent, dir, state: Mutex::default() }
     }
 
     pub(super) fn belongs_to(&self, server: &Server) -> bool {
@@ -110,23 +134,24 @@ impl Spool {
             == (&server.pool.address.shown, &server.actor.tenant)
     }
 
-    fn pinned(&self) -> Outcome<MutexGuard<'_, State>> {
+    pub(super) fn pin(&self) -> Outcome<()> {
         if lock(&self.state).pin.is_none() {
             // Not under the mutex, which a commit takes while it has a connection.
             let server = &self.committed.server;
             let pin = server.with(Which::Main, |db| {
-                let held = db.take(server.key(Key::Blobs), Mode::Shared, PIN_PATIENCE)?;
-                Ok((held.ok_or(Error::Busy)?, sweeps(&**db, &server.actor.tenant)?))
+                Ok(db
+                    .take(server.key(Key::Blobs), Mode::Shared, PIN_PATIENCE)?
+                    .ok_or(Error::Busy)?)
             })?;
             lock(&self.state).pin.get_or_insert(pin);
         }
-        Ok(lock(&self.state))
+        Ok(())
     }
 
     fn store(&self, bytes: &[u8]) -> Outcome<Hash> {
         // Hashing and compressing are most of the work, so they happen outside the mutex.
         let hash = Hash::of(bytes);
-        if self.pinned()?.staged.contains_key(&hash) {
+        if lock(&self.state).staged.contains_key(&hash) {
             return Ok(hash);
         }
         let stored = codec::encode(bytes);
@@ -156,7 +181,7 @@ impl Spool {
     }
 
     fn staged(&self, hash: &Hash) -> Outcome<Option<Vec<u8>>> {
-        let state = self.pinned()?;
+        let state = lock(&self.state);
         let stored = state.staged.get(hash).map(|place| state.read(*place)).transpose()?;
         drop(state);
         let decode =
@@ -169,50 +194,86 @@ impl Spool {
 pub(crate) struct Upload {
     stages: Vec<Arc<Spool>>,
     /// By hash, so that two commits which share blobs lock their rows in one order.
-    blobs: Vec<(Hash, Place, usize)>,
+    blobs: Vec<Staged>,
+    found: Vec<Hash>,
+    shipped: Shipped,
+}
+
+/// With the index of its stage.
+type Staged = (Hash, Place, usize);
+
+fn size(blobs: &[Staged]) -> u64 {
+    blobs.iter().map(|(_, place, _)| place.length as u64).sum()
 }
 
 impl Upload {
     pub fn of(stages: Vec<Arc<Spool>>) -> Upload {
-        let mut blobs = Vec::new();
+        let (mut blobs, mut found) = (Vec::new(), Vec::new());
         for (index, stage) in stages.iter().enumerate() {
             let state = lock(&stage.state);
             blobs.extend(state.staged.iter().map(|(hash, place)| (*hash, *place, index)));
+            found.extend(&state.found);
         }
         blobs.sort_unstable_by_key(|(hash, ..)| *hash);
         blobs.dedup_by_key(|(hash, ..)| *hash);
-        Upload { stages, blobs }
+        Upload { stages, blobs, found, shipped: Shipped::default() }
     }
 
-    pub(super) fn write(&self, db: &Connection, server: &Server) -> Outcome<()> {
-        let (tenant, principal) = (&server.actor.tenant, &server.actor.principal);
-        let pins = self.stages.iter().filter_map(|stage| Some(lock(&stage.state).pin.as_ref()?.1));
-        let Some(oldest) = pins.min() else { return Ok(()) };
-        // A pin lapses while the server restarts, and a `collect` may have used that moment.
-        db.query("SELECT pg_advisory_xact_lock_shared(?1)", &params![server.key(Key::Blobs)])?;
-        if sweeps(db, tenant)? != oldest {
-            return Err(Error::Swept.into());
-        }
+    pub fn is_large(&self) -> bool {
+        size(&self.blobs) > INLINE_BYTES
+    }
 
+    fn missing(&self, db: &dyn Db, tenant: &str) -> Outcome<Vec<Staged>> {
         let mut missing = self.blobs.clone();
-        if missing.iter().map(|(_, place, _)| place.length as u64).sum::<u64>() > UNASKED_BYTES {
+        if size(&missing) > UNASKED_BYTES {
             let hashes: Vec<Hash> = missing.iter().map(|(hash, ..)| *hash).collect();
             let present = blobs::present(db, tenant, &hashes)?;
             missing.retain(|(hash, ..)| !present.contains(hash));
         }
-        let sql = "INSERT INTO blobs (tenant, hash, principal, bundle, data) VALUES (?1, ?2, ?3, ?4, ?5)
-                   ON CONFLICT (tenant, hash) DO UPDATE SET data = ?5, damaged = FALSE WHERE blobs.damaged";
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        for (hash, place, stage) in missing {
-            let stored = lock(&self.stages[stage].state).read(place)?;
-            rows.push(params![tenant, hash, principal, place.bundle, stored]);
-            bytes += place.length.max(MIN_BUNDLED_BYTES);
-            if bytes >= BUFFER_BYTES {
-                db.execute_each(sql, &std::mem::take(&mut rows))?;
-                bytes = 0;
-            }
+        Ok(missing)
+    }
+
+    fn stored(&self, (_, place, stage): Staged) -> Outcome<Vec<u8>> {
+        Ok(lock(&self.stages[stage].state).read(place)?)
+    }
+
+    /// Before the transaction: puts the new blobs in the bucket, unless they are few.
+    pub(super) fn ship(&mut self, server: &Server, bucket: &Bucket) -> Outcome<()> {
+        let mut missing = self.missing(server, &server.actor.tenant)?;
+        if size(&missing) > INLINE_BYTES {
+            // As they were put, so that neighbours share a pack.
+            missing.sort_unstable_by_key(|(_, place, stage)| (*stage, place.start));
+            let blobs = missing.into_iter().map(|blob| Ok((blob.0, self.stored(blob)?)));
+            self.shipped = Shipped::upload(server, bucket, blobs)?;
         }
-        db.execute_each(sql, &rows).map(drop)
+        Ok(())
+    }
+
+    /// Whatever is neither committed nor in a pack by now goes into the database itself, so a
+    /// `collect` since `ship` costs nothing.
+    pub(super) fn write(&self, db: &Connection, server: &Server) -> Outcome<()> {
+        if self.blobs.is_empty() && self.found.is_empty() {
+            return Ok(());
+        }
+        let (tenant, principal) = (&server.actor.tenant, &server.actor.principal);
+        db.send("SELECT pg_advisory_xact_lock_shared(?1)", &params![server.key(Key::Sweep)])?;
+        blobs::require(db, tenant, &self.found)?;
+        let slots = self.shipped.claim(db, tenant)?;
+        let sql = "INSERT INTO blobs (tenant, hash, principal, bundle, data, pack, start, size)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (tenant, hash) DO UPDATE
+                   SET data = ?5, pack = ?6, start = ?7, size = ?8, damaged = FALSE WHERE blobs.damaged";
+        for blob @ (hash, place, _) in self.missing(db, tenant)? {
+            let slot = slots.get(&hash);
+            let data = if slot.is_some() { Vec::new() } else { self.stored(blob)? };
+            let mut row = params![tenant, hash, principal, place.bundle, data];
+            row.extend(params![
+                slot.map(|slot| slot.pack),
+                slot.map(|slot| slot.start),
+                slot.map(|slot| slot.size)
+            ]);
+            db.send(sql, &row)?;
+        }
+        Ok(())
     }
 
     /// After the commit: the stages read these blobs from the server, and do not send them again.
@@ -220,7 +281,8 @@ impl Upload {
         for stage in &self.stages {
             let is_sent =
                 |hash: &Hash| self.blobs.binary_search_by_key(hash, |blob| blob.0).is_ok();
-            lock(&stage.state).staged.retain(|hash, _| !is_sent(hash));
+            let State { staged, found, .. } = &mut *lock(&stage.state);
+            found.extend(staged.extract_if(|hash, _| is_sent(hash)).map(|(hash, _)| hash));
         }
     }
 }
@@ -229,12 +291,24 @@ impl Staging for Spool {}
 
 impl BlobRead for Spool {
     fn get(&self, hash: &Hash) -> Result<Vec<u8>, BlobError> {
-        self.committed.for_caller(self.staged(hash))?.map_or_else(|| self.committed.get(hash), Ok)
+        if let Some(bytes) = self.committed.for_caller(self.staged(hash))? {
+            return Ok(bytes);
+        }
+        let bytes = self.committed.get(hash)?;
+        lock(&self.state).found.insert(*hash);
+        Ok(bytes)
     }
 
     fn contains(&self, hash: &Hash) -> Result<bool, BlobError> {
-        let is_staged = self.pinned().map(|state| state.staged.contains_key(hash));
-        Ok(self.committed.for_caller(is_staged)? || self.committed.contains(hash)?)
+        if lock(&self.state).staged.contains_key(hash) {
+            return Ok(true);
+        }
+        if !self.recent.has(hash) {
+            self.committed.for_caller(self.pin())?;
+        }
+        let is_found = self.committed.contains(hash)?;
+        lock(&self.state).found.extend(is_found.then_some(*hash));
+        Ok(is_found)
     }
 }
 

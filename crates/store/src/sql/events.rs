@@ -61,11 +61,12 @@ impl Append {
             rows.push(NewRow { header, chain, redacted: None, body: Some(body) });
         }
         insert(db, tenant, &rows)?;
+        crate::timeline::note(db, tenant, &self.events, self.summary.steps)?;
 
         let summary = serde_json::to_string(&self.summary).map_err(std::io::Error::from)?;
         let [first_at, last_at] = [self.events.first(), self.events.last()].map(|e| Some(e?.at));
         let next_seq = next.seq + self.events.len() as u64;
-        db.execute(
+        db.send(
             "UPDATE sessions SET next_seq = ?3, chain = ?4, summary = ?5,
                                  updated_at = coalesce(?6, updated_at)
              WHERE tenant = ?1 AND id = ?2",
@@ -74,7 +75,7 @@ impl Append {
         // Apart, because setting an indexed column rewrites the index even to the same value.
         let (kind, parent) = (kind_name(self.summary.kind), self.summary.parent);
         if (head.get(2)?, head.get(3)?) != (Some(kind), parent) {
-            db.execute(
+            db.send(
                 "UPDATE sessions SET state = 'live', kind = ?3, parent = ?4,
                                      created_at = coalesce(created_at, ?5)
                  WHERE tenant = ?1 AND id = ?2",
@@ -116,7 +117,7 @@ pub(crate) fn insert(db: &dyn Db, tenant: &str, rows: &[NewRow]) -> Outcome<()> 
         "INSERT INTO events (tenant, {COLUMNS})
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)"
     );
-    db.execute_each(&sql, &rows.collect::<Vec<_>>()).map(drop)
+    db.send_each(&sql, &rows.collect::<Vec<_>>())
 }
 
 /// The chain hash of an event that can be branched from.
@@ -146,7 +147,7 @@ pub(crate) fn history(db: &dyn Db, tenant: &str, session: SessionId) -> Outcome<
     read_back(db, tenant, session, |event| event.parent)
 }
 
-fn before(id: EventId) -> Option<EventId> {
+pub(crate) fn before(id: EventId) -> Option<EventId> {
     Some(EventId { seq: id.seq.checked_sub(1)?, ..id })
 }
 
@@ -157,18 +158,30 @@ fn read_back(
     session: SessionId,
     step: impl Fn(&Event) -> Option<EventId>,
 ) -> Outcome<Vec<Event>> {
+    let last = before(EventId { session, seq: sessions::length(db, tenant, session)? });
+    read_from(db, tenant, last, u64::MAX, step)
+}
+
+/// The same from any event, until it has so many.
+pub(crate) fn read_from(
+    db: &dyn Db,
+    tenant: &str,
+    mut wanted: Option<EventId>,
+    most: u64,
+    step: impl Fn(&Event) -> Option<EventId>,
+) -> Outcome<Vec<Event>> {
     let sql = format!(
         "SELECT {COLUMNS} FROM events
          WHERE tenant = ?1 AND session = ?2 AND seq BETWEEN ?3 AND ?4 ORDER BY seq DESC"
     );
     let (mut events, mut size) = (Vec::new(), PAGE_ROWS.0);
-    let mut wanted = before(EventId { session, seq: sessions::length(db, tenant, session)? });
-    while let Some(top) = wanted {
+    while let Some(top) = wanted.filter(|_| (events.len() as u64) < most) {
         // The lowest row is there for its chain hash, unless it is the session's first.
-        let lowest = top.seq.saturating_sub(size);
+        let lowest = top.seq.saturating_sub(size.min(most - events.len() as u64));
         let rows = db.query(&sql, &params![tenant, top.session, lowest, top.seq])?;
         size = (size * 4).min(PAGE_ROWS.1);
-        for (index, seq) in (lowest + u64::from(lowest > 0)..=top.seq).rev().enumerate() {
+        let seqs = (lowest + u64::from(lowest > 0)..=top.seq).rev();
+        for (index, seq) in seqs.take((most - events.len() as u64) as usize).enumerate() {
             let id = EventId { seq, ..top };
             let stored = read_row(expect(rows.get(index), id)?, id).map_err(|e| damaged(id, e))?;
             let previous = match before(id) {

@@ -4,7 +4,7 @@ use outboard_core::{Hash, SessionId};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Key {
-    /// Held while the database is created or migrated. The only lock that tenants share.
+    /// Held while the database is created or migrated. Tenants share it.
     Creation,
     /// Held by the session's owner.
     Session(SessionId),
@@ -18,6 +18,10 @@ pub(crate) enum Key {
     MemoryQueue,
     /// Shared by write transactions where they overlap, and exclusive for one that runs alone.
     Log,
+    /// On PostgreSQL: shared by commits that carry blobs, and exclusive while blobs are deleted.
+    Sweep,
+    /// Shared by backups, and exclusive while any tenant's packs are given up.
+    Backup,
 }
 
 impl Key {
@@ -31,6 +35,8 @@ impl Key {
             Key::Memory => (4, 0, tenant),
             Key::MemoryQueue => (5, 0, tenant),
             Key::Log => (6, 0, tenant),
+            Key::Sweep => (16, 0, tenant),
+            Key::Backup => (17, 0, ""),
         };
         let name = [&[kind][..], &id.to_le_bytes(), tenant.as_bytes()].concat();
         (short_hash(&Hash::of(&name)) >> 2) as i64

@@ -16,6 +16,14 @@ pub(crate) struct Marks {
     chains: HashMap<SessionId, Hash>,
 }
 
+/// How many sessions were ever removed. One that saves and is removed between two markings leaves a
+/// new tree of old garbage, and deleting only the old would break it. So a collector that sees this
+/// change lists the garbage again, once nobody can add any.
+pub(crate) fn removals(db: &dyn Db, tenant: &str) -> Outcome<u64> {
+    let sql = "SELECT count(*) FROM sessions WHERE tenant = ?1 AND state IN ('removed', 'erased')";
+    db.first(sql, &params![tenant])?.map_or(Ok(0), |row| row.get(0))
+}
+
 impl Marks {
     /// Marks the sessions that have changed since the last call. After an error it may be repeated.
     pub fn update(

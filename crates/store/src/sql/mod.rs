@@ -24,6 +24,7 @@ pub(crate) const LOG_TABLES: &str = include_str!("log-1.sql");
 pub(crate) const MEMORY_TABLES: &str = include_str!("memory-1.sql");
 /// What schema 2 adds.
 pub(crate) const RECORD_TABLES: &str = include_str!("records-2.sql");
+pub(crate) const MILESTONE_TABLE: &str = include_str!("milestones.sql");
 
 pub(crate) type Outcome<T> = Result<T, Fault>;
 
@@ -54,6 +55,17 @@ pub(crate) trait Db {
 
     /// Returns how many rows it changed.
     fn execute(&self, sql: &str, params: &[Param]) -> Outcome<u64>;
+
+    /// A write, in a transaction, whose answer is not needed. A database across a network holds it
+    /// back for the next statement or the commit, which then fails if it does.
+    fn send(&self, sql: &str, params: &[Param]) -> Outcome<()> {
+        self.execute(sql, params).map(drop)
+    }
+
+    /// The same for each set of parameters.
+    fn send_each(&self, sql: &str, sets: &[Vec<Param>]) -> Outcome<()> {
+        sets.iter().try_for_each(|params| self.send(sql, params))
+    }
 
     /// Runs one statement for each set of parameters, in order. A database across a network sends
     /// them without waiting for each answer.

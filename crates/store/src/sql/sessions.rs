@@ -64,7 +64,7 @@ fn owned(db: &dyn Db, tenant: &str, id: SessionId) -> Outcome<Error> {
 }
 
 /// How many events a session has. Fails if it does not exist.
-pub(super) fn length(db: &dyn Db, tenant: &str, id: SessionId) -> Outcome<u64> {
+pub(crate) fn length(db: &dyn Db, tenant: &str, id: SessionId) -> Outcome<u64> {
     let sql = format!("SELECT next_seq FROM sessions WHERE tenant = ?1 AND id = ?2 AND {IS_LIVE}");
     db.first(&sql, &params![tenant, id])?.ok_or_else(|| Error::no_session(id))?.get(0)
 }
@@ -171,6 +171,7 @@ pub(crate) fn remove(db: &dyn Db, scope: &dyn Scope, id: SessionId, cause: &Caus
     let mark = "UPDATE sessions SET state = 'removed', summary = NULL WHERE tenant = ?1 AND id = ?2
                 RETURNING next_seq, chain";
     for session in family {
+        crate::timeline::forget(db, tenant, session)?;
         for row in db.query(mark, &params![tenant, session])? {
             let act = Act::Removed(Head { session, events: row.get(0)?, hash: row.get(1)? });
             audit::note(db, scope.actor(), &Entry { cause: cause.clone(), act })?;

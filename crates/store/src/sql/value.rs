@@ -14,6 +14,25 @@ pub(crate) enum Param<'a> {
     Bytes(Option<Cow<'a, [u8]>>),
 }
 
+impl Param<'_> {
+    pub fn size(&self) -> usize {
+        match self {
+            Param::Int(_) => size_of::<i64>(),
+            Param::Text(text) => text.as_ref().map_or(0, |text| text.len()),
+            Param::Bytes(bytes) => bytes.as_ref().map_or(0, |bytes| bytes.len()),
+        }
+    }
+
+    /// A copy that borrows nothing.
+    pub fn detached(&self) -> Param<'static> {
+        match self {
+            Param::Int(number) => Param::Int(*number),
+            Param::Text(text) => Param::Text(text.as_deref().map(|it| it.to_owned().into())),
+            Param::Bytes(bytes) => Param::Bytes(bytes.as_deref().map(|it| it.to_vec().into())),
+        }
+    }
+}
+
 macro_rules! params {
     ($($value:expr),* $(,)?) => { Vec::from([$($crate::sql::Param::from($value)),*]) };
 }

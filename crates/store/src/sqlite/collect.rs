@@ -16,7 +16,7 @@ use super::writer::Durability::{Deferred, Flushed};
 use super::{Shared, database};
 use crate::sql::Outcome;
 use crate::sql::key::Key;
-use crate::sql::marks::Marks;
+use crate::sql::marks::{self, Marks};
 use crate::sql::sessions;
 use crate::{Collected, Error, Reach};
 
@@ -41,11 +41,16 @@ pub(super) fn run(shared: &Shared, reach: Reach, patience: Duration) -> Outcome<
     let update = |marks: &mut Marks| {
         shared.with_reader(|db| marks.update(db, &shared.home.actor.tenant, shared, reach))
     };
+    let removals = || shared.with_reader(|db| marks::removals(db, &shared.home.actor.tenant));
     update(&mut marks)?;
+    let removed = removals()?;
     let mut garbage = unmarked(shared, &marks)?;
 
     let no_stages = exclusive(Key::Blobs)?;
     update(&mut marks)?;
+    if removals()? != removed {
+        garbage = unmarked(shared, &marks)?;
+    }
     garbage.retain(|hash| !marks.blobs.contains(hash));
     let mut collected = delete(shared, garbage)?;
     // No stage is left that could name one of these in a later commit.

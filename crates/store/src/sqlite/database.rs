@@ -17,15 +17,18 @@ use super::locks::Locks;
 use super::sys::Mode;
 use crate::Error;
 use crate::sql::key::Key;
-use crate::sql::{LOG_TABLES, MEMORY_TABLES, Outcome, RECORD_TABLES};
+use crate::sql::{LOG_TABLES, MEMORY_TABLES, MILESTONE_TABLE, Outcome, RECORD_TABLES};
 
 pub(super) const FILE: &str = "outboard.db";
 const WAL_FILE: &str = "outboard.db-wal";
 const APPLICATION_ID: i64 = u32::from_be_bytes(*b"OBrd") as i64;
 
 /// Entry `n` takes the schema from version `n` to `n + 1`. Never edit one that was released.
-const MIGRATIONS: &[&[&str]] =
-    &[&[LOG_TABLES, MEMORY_TABLES, include_str!("schema-1.sql")], &[RECORD_TABLES]];
+const MIGRATIONS: &[&[&str]] = &[
+    &[LOG_TABLES, MEMORY_TABLES, include_str!("schema-1.sql")],
+    &[RECORD_TABLES],
+    &[MILESTONE_TABLE],
+];
 const SCHEMA_VERSION: i64 = MIGRATIONS.len() as i64;
 
 /// The first process to open the database reads the whole write-ahead log, and emptying the log

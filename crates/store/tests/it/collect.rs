@@ -85,6 +85,40 @@ async fn garbage_that_a_session_takes_up_during_marking_is_kept() {
     assert_eq!(verify(&store, A).await, 2);
 }
 
+/// A snapshot that finds its last tree takes all of that tree to be there.
+async fn a_tree_that_is_saved_and_removed_meanwhile_is_whole_or_gone(store: &dyn Store) {
+    let files = [noise(0, 10), noise(1, 10)];
+    abandon(store, &files[..1]).await;
+    // This keeps the collector waiting, after it has listed the garbage.
+    let stage = store.stage();
+    assert!(!stage.contains(&Hash::of(b"absent")).unwrap());
+    let (collected, tree) = tokio::join!(store.collect(reach), async {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let (tree, lease) = (put_tree(&stage, &files), store.acquire(B, "me").await.unwrap());
+        store.commit(step(&lease, 0, tree, stage.clone())).await.unwrap();
+        drop(lease);
+        store.remove(B, cause()).await.unwrap();
+        drop(stage);
+        tree
+    });
+    collected.unwrap();
+    let has = |hash| store.blobs().contains(&hash).unwrap();
+    assert_eq!(has(tree), has(Hash::of(&files[0])));
+}
+
+#[tokio::test]
+async fn no_tree_is_left_broken_on_sqlite() {
+    let home = tempfile::tempdir().unwrap();
+    a_tree_that_is_saved_and_removed_meanwhile_is_whole_or_gone(&open(home.path())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_tree_is_left_broken_on_postgres() {
+    let store = crate::postgres::connect(&crate::postgres::fresh().1);
+    a_tree_that_is_saved_and_removed_meanwhile_is_whole_or_gone(&store).await;
+}
+
 #[tokio::test]
 async fn readers_survive_repacks() {
     let home = tempfile::tempdir().unwrap();

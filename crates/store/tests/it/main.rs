@@ -11,3 +11,4 @@ mod postgres;
 mod processes;
 mod support;
 mod tampering;
+mod timeline;

@@ -37,6 +37,13 @@ macro_rules! on_every_store {
                 super::$test(&crate::postgres::connect(&crate::postgres::fresh().1)).await;
             }
         )*}
+        mod postgres_and_s3 {$(
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL and SeaweedFS"]
+            async fn $test() {
+                super::$test(&crate::postgres::bucket::Site::new().open()).await;
+            }
+        )*}
         mod sqlite {$(
             #[tokio::test]
             async fn $test() {

@@ -164,6 +164,15 @@ impl Provider {
         self.shared.state().requests.clone()
     }
 
+    pub fn request_count(&self) -> usize {
+        self.shared.state().requests.len()
+    }
+
+    /// For a long test, between conversations: call ids begin again.
+    pub fn forget_requests(&self) {
+        self.shared.state().requests.clear();
+    }
+
     /// Blocks until `count` requests have arrived.
     pub fn wait_for_requests(&self, count: usize) {
         let too_few = |state: &mut State| state.requests.len() < count;

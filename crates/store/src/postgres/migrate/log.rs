@@ -173,6 +173,7 @@ impl Family {
             redacted: row.redacted,
             body: body.as_deref(),
         });
+        crate::timeline::forget(db, &actor.tenant, *id)?;
         events::insert(db, &actor.tenant, &new.collect::<Vec<_>>())?;
         // A redaction since the last copy has changed rows that are there already.
         for ((row, body), old) in events.iter().zip(&bodies).zip(theirs) {

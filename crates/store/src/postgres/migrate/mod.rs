@@ -2,6 +2,7 @@
 
 mod log;
 mod memory;
+mod offload;
 mod whole;
 
 use std::collections::{BTreeMap, HashSet};
@@ -12,9 +13,10 @@ use outboard_core::{Hash, SessionId};
 use serde::{Deserialize, Serialize};
 
 use self::log::Family;
+pub use self::offload::Offloaded;
 use super::server::Turn;
-use super::staging::{Spool, Upload};
-use super::{PostgresStore, blobs};
+use super::staging::Spool;
+use super::{PostgresStore, blobs, collect};
 use crate::audit::{AuditLog, Tip};
 use crate::sql::Engine;
 use crate::sql::marks::Marks;
@@ -60,12 +62,16 @@ impl PostgresStore {
         let mut migrated = Migrated::default();
         // The stage keeps anyone's `collect` from deleting the blobs before their events arrive.
         let stage = Arc::new(self.spool());
+        let pinned = stage.clone();
+        let sweeps = self
+            .blocking(move |server| pinned.pin().and_then(|()| collect::sweeps(server, server)));
+        let sweeps = sweeps.await?;
         let reached = self.import_blobs(source, reach, stage.clone(), &mut migrated).await?;
         let ledger = log::tombstones(source).await?;
         for members in families(&AuditLog::tips(source).await?) {
             let family = Family::read(source, members.clone(), &ledger).await?;
             let copied = match family.is_settled(&reached) {
-                true => self.import_family(family, stage.clone()).await,
+                true => self.import_family(family, sweeps).await,
                 false => Ok(Err("it, or a session related to it, is running".to_owned())),
             };
             match copied? {
@@ -105,23 +111,23 @@ impl PostgresStore {
             other => other,
         })?;
         let mut hashes: Vec<Hash> = reached.iter().copied().collect();
-        migrated.blobs = self
-            .blocking(move |server| {
-                // Its first use pins it, which must come before we rely on what is there.
-                stage.contains(&Hash([0; 32]))?;
-                let there =
-                    server.snapshot(|db| blobs::present(db, &server.actor.tenant, &hashes))?;
-                hashes.retain(|hash| !there.contains(hash));
-                for hash in &hashes {
-                    stage.put(&from.get(hash)?)?;
-                }
-                let upload = Upload::of(vec![stage.clone()]);
-                server.write(Turn::Shared, |db| upload.write(db, server))?;
-                upload.settle();
-                hashes.iter().try_for_each(|hash| stage.get(hash).map(drop))?;
-                Ok(hashes.len() as u64)
-            })
-            .await?;
+        let filled = stage.clone();
+        let missing = self.blocking(move |server| {
+            let there = blobs::present(server, &server.actor.tenant, &hashes)?;
+            hashes.retain(|hash| !there.contains(hash));
+            for hash in &hashes {
+                filled.put(&from.get(hash)?)?;
+            }
+            Ok(hashes)
+        });
+        let missing = missing.await?;
+        let (upload, committed) = (self.upload(vec![stage]).await?, self.reader());
+        migrated.blobs = missing.len() as u64;
+        self.blocking(move |server| {
+            server.write(Turn::Shared, |db| upload.write(db, server))?;
+            Ok(missing.iter().try_for_each(|hash| committed.get(hash).map(drop))?)
+        })
+        .await?;
         Ok(reached)
     }
 
@@ -129,12 +135,14 @@ impl PostgresStore {
     async fn import_family(
         &self,
         family: Family,
-        stage: Arc<Spool>,
+        sweeps: i64,
     ) -> Result<Result<(u64, u64), String>> {
         let copy = self.blocking(move |server| {
-            let pin = Upload::of(vec![stage]);
             server.write(Turn::Alone, |db| {
-                pin.write(db, server)?;
+                // The pin lapses while the server restarts, and a `collect` may have used that moment.
+                if collect::sweeps(&**db, server)? != sweeps {
+                    return Err(Error::Swept.into());
+                }
                 family.write(&**db, server)
             })
         });

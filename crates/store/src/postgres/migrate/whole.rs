@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use outboard_core::Hash;
 use outboard_core::blob::{BlobError, BlobRead};
 
-use super::Migrated;
+use super::{Migrated, offload};
 use crate::postgres::PostgresStore;
 use crate::postgres::server::Turn;
 use crate::postgres::staging::Bundler;
@@ -29,7 +29,17 @@ impl PostgresStore {
             let written = server.write(Turn::Alone, |to| copy(&store, from, &**to));
             Ok(server.explain(written)?)
         });
-        copy.await
+        let migrated = copy.await?;
+        if let Some(bucket) = self.bucket.clone().filter(|_| migrated.is_some()) {
+            let moved = self.blocking(move |server| offload::of_every_tenant(server, &bucket));
+            moved.await.map_err(|error| {
+                Error::Storage(format!(
+                    "the whole server was copied and can be served, but some of its blobs are in \
+                     the database until you run `outboard migrate --blobs`: {error}"
+                ))
+            })?;
+        }
+        Ok(migrated)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What only PostgreSQL needs. The suite that every store passes runs on it too.
 
+pub mod bucket;
 mod migrate;
 mod opening;
 mod outages;

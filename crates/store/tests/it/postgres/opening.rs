@@ -16,7 +16,7 @@ fn refusal(url: &str) -> String {
 fn handles_that_start_together_migrate_once() {
     let (name, url) = fresh();
     std::thread::scope(|scope| (0..6).for_each(|_| drop(scope.spawn(|| connect(&url)))));
-    assert_eq!(Postgres::shared().sql(&name, "SELECT version FROM outboard.schema_version"), "2");
+    assert_eq!(Postgres::shared().sql(&name, "SELECT count(*) FROM outboard.schema_version"), "1");
 }
 
 #[tokio::test]
@@ -25,11 +25,11 @@ async fn a_newer_or_foreign_schema_is_refused_untouched() {
     let (server, (name, url)) = (Postgres::shared(), fresh());
     let store = connect(&url);
     let lease = begin(&store, A, 1).await;
-    server.sql(&name, "UPDATE outboard.schema_version SET version = 3");
-    assert_fails!(connect_as(&url, "ada"), Error::NewerSchema { found: 3, known: 2, .. });
+    server.sql(&name, "UPDATE outboard.schema_version SET version = 99");
+    assert_fails!(connect_as(&url, "ada"), Error::NewerSchema { found: 99, .. });
     assert_fails!(store.commit(batch(&lease, vec![event(A, 1)])).await, Error::NewerSchema { .. });
     let sql = "SELECT version, (SELECT count(*) FROM outboard.events) FROM outboard.schema_version";
-    assert_eq!(server.sql(&name, sql), "3|1");
+    assert_eq!(server.sql(&name, sql), "99|1");
 
     let (name, url) = fresh();
     server.sql(
@@ -50,6 +50,7 @@ fn refusals_name_the_cause_and_never_the_password() {
         assert!(refusal(&url).contains("must look like"));
     }
     assert!(refusal(&format!("{url}?sslmode=s3cret")).contains("sslmode must be"));
+    assert!(refusal(&format!("{url}?pool_max_conns=1")).contains("must be from 2 to"));
 
     let stopped = Postgres::start();
     stopped.stop();

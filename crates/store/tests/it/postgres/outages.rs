@@ -133,6 +133,23 @@ async fn a_commit_with_no_answer_happens_exactly_once() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_statement_that_fails_on_its_way_with_the_commit_undoes_all() {
+    let (name, url) = fresh();
+    let (store, sql) = (connect(&url), |sql| Postgres::shared().sql(&name, sql));
+    let lease = begin(&store, A, 1).await;
+    sql("ALTER TABLE outboard.sessions ADD CONSTRAINT short CHECK (next_seq < 2)");
+    let stage = store.stage();
+    let batch = step(&lease, 1, put_tree(&stage, &[noise(0, 9)]), stage);
+    assert_fails!(store.commit(batch.clone()).await, Error::Storage(said) if said.contains("short"));
+    let rows = "SELECT (SELECT count(*) FROM outboard.blobs), count(*) FROM outboard.events";
+    assert_eq!(sql(rows), "0|1");
+    sql("ALTER TABLE outboard.sessions DROP CONSTRAINT short");
+    store.commit(batch).await.unwrap();
+    assert_eq!(sql(rows), "2|2");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn what_others_did_while_its_locks_were_lost_refuses_the_commit() {
     let direct = fresh().1;
     let ((url, plan), other) = (relay(&direct), connect(&direct));
