@@ -10,6 +10,7 @@ pub enum Backend {
     Podman,
     Vm,
     Ssh,
+    Kubernetes,
     Wasm,
 }
 
@@ -147,6 +148,25 @@ const SSH: Declaration = Declaration {
     ],
 };
 
+const KUBERNETES: Declaration = Declaration {
+    name: "kubernetes",
+    isolation: "a restricted pod, seccomp, a NetworkPolicy; optionally gVisor or Kata",
+    shares_files: false,
+    needs: &[IMAGE],
+    supports: &[
+        SHELL,
+        RUNTIME,
+        SETUP,
+        NETWORK,
+        MEMORY,
+        CPUS,
+        PIDS,
+        DISK,
+        DISK_THROUGHPUT,
+        SECCOMP_PROFILE,
+    ],
+};
+
 const WASM: Declaration = Declaration {
     name: "wasm",
     isolation: "wasmtime, in a native sandbox with no other program",
@@ -162,6 +182,7 @@ impl Backend {
         Backend::Podman,
         Backend::Vm,
         Backend::Ssh,
+        Backend::Kubernetes,
         Backend::Wasm,
     ];
 
@@ -172,6 +193,7 @@ impl Backend {
             Backend::Podman => &PODMAN,
             Backend::Vm => &VM,
             Backend::Ssh => &SSH,
+            Backend::Kubernetes => &KUBERNETES,
             Backend::Wasm => &WASM,
         }
     }

@@ -42,7 +42,7 @@ pub type Field = (&'static str, Kind, &'static str);
 
 use Kind::{Amount, Either, Keys, List, Named, OneOf, Record, Scalar, Switch, Text};
 
-const fn key(name: &'static str, kind: Kind, about: &'static str, apply: Apply) -> Key {
+pub const fn key(name: &'static str, kind: Kind, about: &'static str, apply: Apply) -> Key {
     Key { name, about, shape: Shape::Value(kind, apply) }
 }
 
@@ -120,12 +120,13 @@ const SANDBOX: &[Key] = &[
     key("image", Text, "An OCI image: node:20-alpine. Default: the host's tools.", |l, n| {
         l.set(n, optional(n, settings::word)?, |d| &mut d.config.sandbox.image)
     }),
-    key("runtime", Text, "An OCI runtime of the container engine's, such as runsc.", |l, n| {
+    key("runtime", Text, "An OCI runtime of Docker's, or a cluster's RuntimeClass.", |l, n| {
         l.set(n, optional(n, settings::word)?, |d| &mut d.config.sandbox.runtime)
     }),
     key("host", Text, "Where the ssh backend runs: a name that `ssh` takes.", |l, n| {
         l.set(n, optional(n, settings::ssh_host)?, |d| &mut d.config.sandbox.host)
     }),
+    section("kubernetes", "Where the kubernetes backend makes its pods.", crate::kubernetes::KEYS),
     key("read_only", Switch, "The root file system is read-only. Only true.", |_, n| {
         settings::only(n, true, "a writable root file system")
     }),

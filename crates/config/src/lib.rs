@@ -14,6 +14,7 @@ mod hosted;
 mod init;
 mod keys;
 mod known_tools;
+pub mod kubernetes;
 mod layer;
 mod load;
 mod mcp_json;

@@ -10,6 +10,7 @@ pub use outboard_policy::price::Price;
 use outboard_policy::rate::Rate;
 use outboard_policy::rules::Permissions;
 
+use crate::kubernetes::KubernetesConfig;
 use crate::{Backend, ServerConfig};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -99,6 +100,8 @@ pub struct SandboxConfig {
     pub accel: Accel,
     /// The destination for `ssh`.
     pub host: Option<String>,
+    /// Only the kubernetes backend heeds it.
+    pub kubernetes: Box<KubernetesConfig>,
     /// The size of the desktop's screen, if there is one.
     pub desktop: Option<outboard_core::computer::Size>,
     pub memory: Option<u64>,
@@ -176,6 +179,7 @@ impl Default for SandboxConfig {
             runtime: None,
             accel: Accel::Kvm,
             host: None,
+            kubernetes: Box::default(),
             desktop: None,
             memory: None,
             cpus: None,

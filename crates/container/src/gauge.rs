@@ -1,15 +1,13 @@
 //! A container's limits. The warden holds them exactly, as it does natively with no cgroup, and
 //! across a session's containers. The engine's cgroup is the ceiling that hostile code cannot pass.
 
-use std::fs::File;
-use std::io::read_to_string;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use outboard_plan::limits::Counters;
 use outboard_sandbox::{Gauge, Limiter, Limits, Lost, MAX_RELAYED, Usage};
 use outboard_wire::limits::{CPU_PERIOD_MS, Tally};
-use rustix::fs::{Mode, OFlags, openat};
 
 /// The guest is in the same cgroup as its commands, so that is larger by what the guest needs.
 const OWN_MEMORY: u64 = 32 << 20;
@@ -38,15 +36,11 @@ impl Ceilings {
 }
 
 /// A container's own /sys/fs/cgroup, in either version, which its guest opened for us.
-pub struct Cgroup {
-    dir: OwnedFd,
-    /// For when the container is gone.
-    last: Tally,
-}
+pub struct Cgroup(Counters);
 
 impl Cgroup {
     pub fn new(dir: OwnedFd) -> Cgroup {
-        Cgroup { dir, last: Tally::default() }
+        Cgroup(Counters::new(dir))
     }
 
     /// The keys of the limits that it holds. Engines drop one that they cannot apply, and at most warn.
@@ -58,32 +52,10 @@ impl Cgroup {
             ("pids", pids, ["pids.max", "pids/pids.max"]),
         ];
         let held = |(key, asked, files): (_, Option<u64>, _)| {
-            let seen: u64 = self.read(files).split_whitespace().next()?.parse().ok()?;
+            let seen: u64 = self.0.read(files).split_whitespace().next()?.parse().ok()?;
             (seen <= asked?).then_some(key)
         };
         all.into_iter().filter_map(held).collect()
-    }
-
-    fn tally(&mut self) -> Tally {
-        let count = |files, key: &str| {
-            let text = self.read(files);
-            text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap_or(0)
-        };
-        let kills = count(["memory.events", "memory/memory.oom_control"], "oom_kill ");
-        let refusals = count(["pids.events", "pids/pids.events"], "max ");
-        let held = count(["cpu.stat", "cpu/cpu.stat"], "nr_throttled ") * CPU_PERIOD_MS;
-        let last = &mut self.last;
-        last.memory_kills = last.memory_kills.max(kills);
-        last.pids_refusals = last.pids_refusals.max(refusals);
-        last.cpu_held_ms = last.cpu_held_ms.max(held);
-        *last
-    }
-
-    fn read(&self, files: [&str; 2]) -> String {
-        let open =
-            |file| openat(&self.dir, file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok();
-        let file = files.into_iter().find_map(open).map(File::from);
-        file.and_then(|file| read_to_string(file).ok()).unwrap_or_default()
     }
 }
 
@@ -114,21 +86,12 @@ impl Meter {
     pub fn leave(&self, container: &str) {
         let Counts { cgroups, of_the_dead } = &mut *self.counts();
         for (_, mut cgroup) in cgroups.extract_if(.., |(name, _)| name == container) {
-            *of_the_dead = add(*of_the_dead, cgroup.tally());
+            *of_the_dead = cgroup.0.add_to(*of_the_dead);
         }
     }
 
     fn counts(&self) -> std::sync::MutexGuard<'_, Counts> {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn add(tally: Tally, cgroup: Tally) -> Tally {
-    Tally {
-        memory_kills: tally.memory_kills + cgroup.memory_kills,
-        pids_refusals: tally.pids_refusals + cgroup.pids_refusals,
-        cpu_held_ms: tally.cpu_held_ms + cgroup.cpu_held_ms,
-        ..tally
     }
 }
 
@@ -144,8 +107,9 @@ impl Gauge for Meter {
             None => Tally::default(),
         };
         let Counts { cgroups, of_the_dead } = &mut *self.counts();
-        let counted = cgroups.iter_mut().map(|(_, cgroup)| cgroup.tally());
-        Ok(Usage::new(self.limits, counted.fold(add(watched, *of_the_dead), add)))
+        let past = Counters::sum(watched, *of_the_dead);
+        let all = cgroups.iter_mut().fold(past, |tally, (_, cgroup)| cgroup.0.add_to(tally));
+        Ok(Usage::new(self.limits, all))
     }
 
     async fn stop(&self) {

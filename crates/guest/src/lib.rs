@@ -4,7 +4,8 @@
 //! has made. As `launch`, it first makes a native sandbox around itself. As `warden`, it stays
 //! outside sandboxes and keeps them within their limits. As `steward`, it starts those two on
 //! a remote host. As `inside`, it first settles into a container, and as `reaper` it stays
-//! outside one to remove it. As `machine`, it boots a virtual machine and is its steward.
+//! outside one to remove it. As `machine`, it boots a virtual machine and is its steward. As
+//! `pod`, it is the steward and the guest of a pod, and as `bridge` the way to that one.
 
 mod areas;
 mod bounds;
@@ -33,6 +34,7 @@ use outboard_wire::container::{INSIDE, KEEP_HOME, REAPER};
 use outboard_wire::launch::LAUNCH;
 use outboard_wire::limits::WARDEN;
 use outboard_wire::machine::MACHINE;
+use outboard_wire::pod::{BRIDGE, POD};
 use outboard_wire::remote::{STEWARD, VERIFY};
 
 pub fn main() -> ExitCode {
@@ -41,6 +43,8 @@ pub fn main() -> ExitCode {
         Some(mode) if mode == WARDEN => warden::run(),
         Some(mode) if mode == STEWARD => steward::run(),
         Some(mode) if mode == MACHINE => machine::run(),
+        Some(mode) if mode == POD => steward::pod::run(),
+        Some(mode) if mode == BRIDGE => steward::pod::bridge::run(),
         Some(mode) if mode == VERIFY => steward::verify(),
         Some(mode) if mode == INSIDE => container::run(),
         Some(mode) if mode == KEEP_HOME => container::keep_home(),

@@ -56,7 +56,10 @@ fn serve(env: Env, max_watches: Option<u32>, bounds: Bounds, doors: Doors) -> io
     sys::default_signals();
     sys::keep_freed_buffers();
     // The file tools expand `~` as the commands' shell does.
-    if let Some((_, home)) = env.iter().find(|(name, _)| name == "HOME") {
+    // In a pod other threads run by now, and so that was done before them.
+    if let Some((_, home)) = env.iter().find(|(name, _)| name == "HOME")
+        && std::env::var_os("HOME").as_ref() != Some(home)
+    {
         sys::set_home(home);
     }
     let child_ended = sys::child_signals()?;

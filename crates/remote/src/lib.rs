@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::instance::Remote;
 pub use self::kept::has_root;
-pub use self::request::of as request;
+pub use self::request::{of as request, shared};
 
 /// The least that may come back when a sandbox is released.
 const MIN_RETURNED: u64 = 1 << 30;

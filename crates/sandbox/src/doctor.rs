@@ -205,9 +205,10 @@ fn apparmor_script(program: &Path) -> String {
         _ => format!("\\{byte:03o}"),
     };
     let path: String = program.as_os_str().as_bytes().iter().map(escape).collect();
+    // The Debian package fills in the same text.
+    let profile = include_str!("profile.apparmor").replace("NAME", &name).replace("PROGRAM", &path);
     format!(
-        "set -e\ncat > /etc/apparmor.d/{name} <<'PROFILE'\nabi <abi/4.0>,\n\
-         profile {name} \"{path}\" flags=(unconfined) {{\n  userns,\n}}\nPROFILE\n\
+        "set -e\ncat > /etc/apparmor.d/{name} <<'PROFILE'\n{profile}PROFILE\n\
          apparmor_parser --replace /etc/apparmor.d/{name}\n"
     )
 }

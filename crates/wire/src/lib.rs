@@ -10,6 +10,7 @@ pub mod machine;
 pub mod memory;
 pub mod message;
 pub mod parcel;
+pub mod pod;
 pub mod process;
 pub mod remote;
 pub mod scan;

@@ -44,7 +44,7 @@ pub fn variable(name: &str) -> Result<String, String> {
     }
 }
 
-fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let names = || choices.iter().map(|(name, _)| *name);
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     found.map(|(_, value)| *value).ok_or_else(|| match nearest(text, names()) {
@@ -53,7 +53,7 @@ fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     })
 }
 
-fn check_fields(node: &Node, fields: &[Field]) -> Outcome {
+pub fn check_fields(node: &Node, fields: &[Field]) -> Outcome {
     check_keys(node, fields.iter().map(|(name, ..)| *name))
 }
 

@@ -51,12 +51,7 @@ pub fn ignored_limit(layer: &mut Layer, node: &Node) -> Outcome {
 }
 
 pub fn backend(text: &str) -> Result<Backend, String> {
-    match text.to_lowercase().as_str() {
-        name @ "kubernetes" => {
-            Err(format!("this release does not have the {name} backend; use `native`"))
-        }
-        _ => choice(text, &Backend::ALL.iter().map(|it| (it.name(), *it)).collect::<Vec<_>>()),
-    }
+    choice(text, &Backend::ALL.iter().map(|it| (it.name(), *it)).collect::<Vec<_>>())
 }
 
 pub fn accel(text: &str) -> Result<crate::Accel, String> {

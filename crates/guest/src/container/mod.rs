@@ -36,7 +36,7 @@ pub fn keep_home() -> ExitCode {
     kept.map_or_else(complain, |()| ExitCode::SUCCESS)
 }
 
-fn complain(error: io::Error) -> ExitCode {
+pub fn complain(error: io::Error) -> ExitCode {
     eprintln!("{error}");
     ExitCode::FAILURE
 }
@@ -50,18 +50,7 @@ fn settle() -> io::Result<ExitCode> {
         copy::contents(from.as_ref(), to.as_ref(), Purpose::Workspace).map_err(at(to))?;
     }
     check_owner()?;
-    for entry in &setup.entries {
-        make(entry).map_err(at(&entry.target))?;
-    }
-    let home = setup.env.iter().find(|(name, dir)| name == "HOME" && setup.scratch.contains(dir));
-    if let Some((_, home)) = home.filter(|_| Path::new(KEPT_HOME).is_dir()) {
-        copy::contents(Path::new(KEPT_HOME), Path::new(home), Purpose::RestoreHome)
-            .map_err(at(home))?;
-    }
-    let open = |(dir, door): &(OsString, OsString)| {
-        Ok((dir.clone(), OwnedFd::from(File::open(door).map_err(at(door))?)))
-    };
-    let doors: Doors = setup.doors.iter().map(open).collect::<io::Result<_>>()?;
+    let doors = furnish(&setup)?;
 
     // Under gVisor or in a virtual machine, the host's sockets and inotify do not reach here.
     let is_near = fs::read_to_string(BOOT_ID).is_ok_and(|id| id == setup.boot_id);
@@ -88,6 +77,22 @@ fn settle() -> io::Result<ExitCode> {
     Ok(serve::run(setup.env, (!is_near).then_some(0), bounds, doors))
 }
 
+/// Makes the entries, fills the home, and opens the doors.
+pub fn furnish(setup: &Setup) -> io::Result<Doors> {
+    for entry in &setup.entries {
+        make(entry).map_err(at(&entry.target))?;
+    }
+    let home = setup.env.iter().find(|(name, dir)| name == "HOME" && setup.scratch.contains(dir));
+    if let Some((_, home)) = home.filter(|_| Path::new(KEPT_HOME).is_dir()) {
+        copy::contents(Path::new(KEPT_HOME), Path::new(home), Purpose::RestoreHome)
+            .map_err(at(home))?;
+    }
+    let open = |(dir, door): &(OsString, OsString)| {
+        Ok((dir.clone(), OwnedFd::from(File::open(door).map_err(at(door))?)))
+    };
+    setup.doors.iter().map(open).collect()
+}
+
 fn at(path: &OsString) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
@@ -109,7 +114,10 @@ fn make(Mount { target, what }: &Mount) -> io::Result<()> {
     target.parent().map_or(Ok(()), fs::create_dir_all)?;
     match what {
         What::File { content, mode } => {
-            let mut file = File::options().write(true).create_new(true).mode(*mode).open(target)?;
+            // In a pod, it may be there already so that it could be mounted.
+            let mut options = File::options();
+            let mut file =
+                options.write(true).create(true).truncate(true).mode(*mode).open(target)?;
             file.write_all(content.as_bytes())
         }
         What::Symlink(to) => symlink(to, target),

@@ -44,6 +44,12 @@ impl Run {
         Ok(Run { home, dir, lock })
     }
 
+    /// For a steward that has `home` to itself, in which the directory `name` is there already.
+    pub fn alone(home: &Path, name: &str) -> io::Result<Run> {
+        let dir = home.join(name);
+        Ok(Run { home: home.to_owned(), lock: Arc::new(File::open(&dir)?.into()), dir })
+    }
+
     pub fn remove(&self) -> io::Result<()> {
         remove_dir(&self.dir)
     }

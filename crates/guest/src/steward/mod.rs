@@ -5,7 +5,9 @@
 
 mod files;
 mod home;
+mod line;
 mod orders;
+pub mod pod;
 mod request;
 mod sandbox;
 mod shelf;
@@ -13,7 +15,7 @@ mod warden;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -25,9 +27,8 @@ use std::thread;
 use outboard_files::parcel::{hash, hex};
 use outboard_plan::{Image, Root};
 use outboard_wire::frame;
-use outboard_wire::remote::{Answer, Down, MAX_MESSAGE, SILENCE_SECONDS, SandboxId, Up};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, retry_on_intr};
+use outboard_wire::remote::{Answer, Down, MAX_MESSAGE, Order, SandboxId, Up};
+use rustix::io::Errno;
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 
 use self::home::Run;
@@ -77,7 +78,7 @@ pub fn work(home: &Path, site: &Site) -> ExitCode {
 fn attend(run: &Run, site: &Site) -> io::Result<()> {
     set_child_subreaper(Some(getpid()))?;
     if sys::fork_into(0)?.is_none() {
-        serve(run, site);
+        serve(site.is_machine, |links, queue| orders::follow(run, site, links, queue));
     }
     // With our copy closed, sshd learns that nobody reads any more when the child ends.
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
@@ -88,23 +89,25 @@ fn attend(run: &Run, site: &Site) -> io::Result<()> {
 }
 
 /// Ending the process closes every control socket, and so kills every sandbox.
-fn serve(run: &Run, site: &Site) -> ! {
+fn serve(
+    is_machine: bool,
+    follow: impl FnOnce(&Links, mpsc::Receiver<Order>) -> io::Result<()> + Send,
+) -> ! {
     let (links, (orders, queue)) = (Links::default(), mpsc::sync_channel(QUEUE));
     thread::scope(|scope| {
         scope.spawn(|| {
-            if let Err(error) = orders::follow(run, site, &links, queue) {
+            if let Err(error) = follow(&links, queue) {
                 answer(Answer::Failed(error.to_string()));
             }
             std::process::exit(1);
         });
-        let most = Timespec { tv_sec: SILENCE_SECONDS, tv_nsec: 0 };
-        let input = Impatient(Some(most).filter(|_| !site.is_machine));
+        let input = line::Input { ends_in_silence: !is_machine };
         let mut input = BufReader::with_capacity(64 << 10, input);
         loop {
             // What cannot be delivered was for something that has ended.
             match frame::read(&mut input, MAX_MESSAGE) {
                 Ok(Down::Beat) => {}
-                Ok(Down::Clock(now)) => drop(site.is_machine.then(|| machine::set_clock(now))),
+                Ok(Down::Clock(now)) => drop(is_machine.then(|| machine::set_clock(now))),
                 Ok(Down::Link(id, bytes)) => drop(lock(&links).get(&id).map(|it| it.send(bytes))),
                 Ok(Down::Order(order)) => drop(orders.send(order)),
                 Err(_) => std::process::exit(0),
@@ -113,22 +116,8 @@ fn serve(run: &Run, site: &Site) -> ! {
     })
 }
 
-/// Stdin, which ends when it has been silent for long: sshd may never notice that a link is dead.
-struct Impatient(Option<Timespec>);
-
-impl Read for Impatient {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let input = rustix::stdio::stdin();
-        match retry_on_intr(|| poll(&mut [PollFd::new(&input, PollFlags::IN)], self.0.as_ref()))? {
-            0 => Err(io::ErrorKind::TimedOut.into()),
-            _ => Ok(rustix::io::read(input, buffer)?),
-        }
-    }
-}
-
 fn send(message: &Up) {
-    let (bytes, mut out) = (frame::prefixed(message), io::stdout().lock());
-    if out.write_all(&bytes).and_then(|()| out.flush()).is_err() {
+    if line::write(&frame::prefixed(message)).is_err() {
         // Outboard is gone. In the parent, nothing is left to do by now.
         std::process::exit(0);
     }

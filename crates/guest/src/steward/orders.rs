@@ -82,7 +82,7 @@ pub fn follow(run: &Run, site: &Site, links: &Links, orders: Receiver<Order>) ->
 }
 
 /// The files come first. Returns how each of the workspace's looks.
-fn receive(
+pub fn receive(
     run: &Run,
     cache: &Cache,
     shelf: &mut Shelf,
@@ -157,6 +157,6 @@ impl Steward<'_> {
     }
 }
 
-fn untimely() -> io::Error {
+pub fn untimely() -> io::Error {
     io::Error::other("an order came out of turn")
 }

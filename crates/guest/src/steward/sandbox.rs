@@ -73,19 +73,8 @@ impl Sandbox {
         }
     }
 
-    /// Starts passing on what the guest says. Returns the way to it.
     pub fn carry(&self, id: SandboxId) -> io::Result<mpsc::Sender<Vec<u8>>> {
-        let (mut from, mut to) = (self.link.try_clone()?, self.link.try_clone()?);
-        let (sender, queue) = mpsc::channel::<Vec<u8>>();
-        thread::Builder::new().spawn(move || queue.iter().try_for_each(|it| to.write_all(&it)))?;
-        thread::Builder::new().spawn(move || {
-            let mut buffer = vec![0; 2 * MAX_FRAME];
-            while let Ok(length @ 1..) = from.read(&mut buffer) {
-                send(&Up::Link(id, buffer[..length].to_vec()));
-            }
-            send(&Up::Closed(id));
-        })?;
-        Ok(sender)
+        carry(&self.link, id)
     }
 
     pub fn order(&self, order: &Order, socket: Option<UnixStream>) -> io::Result<()> {
@@ -103,6 +92,21 @@ impl Sandbox {
     fn report(&self) -> io::Result<Report> {
         frame::read(&mut &self.control, MAX_CONTROL)
     }
+}
+
+/// Starts passing on what a guest says. Returns the way to it.
+pub fn carry(link: &UnixStream, id: SandboxId) -> io::Result<mpsc::Sender<Vec<u8>>> {
+    let (mut from, mut to) = (link.try_clone()?, link.try_clone()?);
+    let (sender, queue) = mpsc::channel::<Vec<u8>>();
+    thread::Builder::new().spawn(move || queue.iter().try_for_each(|it| to.write_all(&it)))?;
+    thread::Builder::new().spawn(move || {
+        let mut buffer = vec![0; 2 * MAX_FRAME];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            send(&Up::Link(id, buffer[..length].to_vec()));
+        }
+        send(&Up::Closed(id));
+    })?;
+    Ok(sender)
 }
 
 impl Drop for Sandbox {

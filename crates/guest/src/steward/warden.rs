@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::thread;
 
 use outboard_plan::limits::{Placement, check, enforcement, weaker};
 use outboard_plan::{Host, LaunchError, Spec};
@@ -21,26 +23,48 @@ pub struct Warden {
 impl Warden {
     /// `None` where no limit is set.
     pub fn start(host: &Host, spec: &Spec) -> Result<Option<Warden>, LaunchError> {
-        let (limits, baseline, dir) =
-            (spec.grants.limits, spec.grants.disk_baseline, &spec.mounts.dir);
+        let (limits, dir) = (spec.grants.limits, &spec.mounts.dir);
+        Warden::begin(limits, dir, spec.grants.disk_baseline, || {
+            let (process, control) = super::start(WARDEN, File::open("/dev/null")?.into())?;
+            let placement =
+                Placement::new(&limits, dir, process.id(), host.path("XDG_RUNTIME_DIR"));
+            Ok(Warden { control, note: weaker(&enforcement(&limits, &placement)), placement })
+        })
+    }
+
+    /// The same as a thread. The pod's own cgroup is a ceiling on memory and CPU time.
+    pub fn in_pod(
+        limits: Limits,
+        dir: &Path,
+        baseline: Option<u64>,
+    ) -> Result<Option<Warden>, LaunchError> {
+        Warden::begin(limits, dir, baseline, || {
+            let (control, theirs) = UnixStream::pair()?;
+            thread::Builder::new().spawn(|| crate::warden::attend(theirs))?;
+            let placement = Placement::none("a pod cannot ask for one".to_owned());
+            let watched = Limits { memory: None, cpus: None, ..limits };
+            let note = weaker(&enforcement(&watched, &placement));
+            let note = note.map(|note| note.replace(", and RLIMIT_NPROC", ""));
+            Ok(Warden { control, note, placement })
+        })
+    }
+
+    fn begin(
+        limits: Limits,
+        dir: &Path,
+        baseline: Option<u64>,
+        start: impl FnOnce() -> io::Result<Warden>,
+    ) -> Result<Option<Warden>, LaunchError> {
         if limits == Limits::default() {
             return Ok(None);
         }
         check(&limits, dir).map_err(LaunchError::other)?;
-        let start = || {
-            let (process, control) = super::start(WARDEN, File::open("/dev/null")?.into())?;
-            let placement =
-                Placement::new(&limits, dir, process.id(), host.path("XDG_RUNTIME_DIR"));
-            let cgroups = placement.cgroups.clone();
-            let note = weaker(&enforcement(&limits, &placement));
-            let warden = Warden { control, placement, note };
-            warden.ask(
-                &frame::prefixed(&Charter { limits, cgroups, dir: dir.into(), baseline }),
-                None,
-            )?;
-            Ok(Some(warden))
-        };
-        start().map_err(|error| LaunchError::io("set up the sandbox's limits", error))
+        let chartered = start().and_then(|warden| {
+            let cgroups = warden.placement.cgroups.clone();
+            let charter = Charter { limits, cgroups, dir: dir.into(), baseline };
+            warden.ask(&frame::prefixed(&charter), None).map(|_| Some(warden))
+        });
+        chartered.map_err(|error| LaunchError::io("set up the sandbox's limits", error))
     }
 
     /// Hands over a guest, and our end of the socket that its launcher got.

@@ -33,6 +33,8 @@ pub struct Disk {
     baseline: u64,
     /// Room for the largest file of the starting workspace to grow by the whole limit.
     max_file: u64,
+    /// The limit that we were started with. In a pod, `cap_files` changes our own.
+    inherited: Rlimit,
     /// As last measured: bytes past the baseline, entries, and when.
     written: u64,
     entries: u64,
@@ -57,6 +59,7 @@ impl Disk {
             dir,
             baseline,
             max_file: limit.saturating_add(start.largest_file),
+            inherited: getrlimit(Resource::Fsize),
             written,
             entries: start.entries,
             measured: Instant::now(),
@@ -106,7 +109,7 @@ impl Disk {
     /// Has the kernel cap each file that a guest, or a command it starts from now on, writes.
     pub fn cap_files(&self, member: &Member) -> io::Result<()> {
         let size = if self.locked { LOCKED_FILE_SIZE } else { self.max_file };
-        let Rlimit { current, maximum } = getrlimit(Resource::Fsize);
+        let Rlimit { current, maximum } = self.inherited;
         let current = Some(current.map_or(size, |ours| ours.min(size)));
         prlimit(Some(member.guest), Resource::Fsize, Rlimit { current, maximum })?;
         Ok(())

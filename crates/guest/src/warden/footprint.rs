@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use outboard_wire::frame;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use rustix::process::{WaitOptions, getegid, geteuid, waitpid};
+use rustix::process::{WaitOptions, getegid, geteuid, getpid, waitpid};
 
 use crate::sys;
 
@@ -32,7 +32,11 @@ pub struct Footprint {
 impl Footprint {
     pub fn of(dir: BorrowedFd) -> Footprint {
         let measured = match Footprint::walk(dir) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => despite_modes(dir),
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied && !getpid().is_init() =>
+            {
+                despite_modes(dir)
+            }
             measured => measured,
         };
         measured.unwrap_or(Footprint { bytes: TOO_MUCH, ..Footprint::default() })
@@ -79,6 +83,8 @@ impl Footprint {
             match self.visit(dir.fd()?.as_fd(), entry.file_name(), depth + 1) {
                 // It was removed or replaced meanwhile.
                 Ok(()) | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {}
+                // In a pod there is no way in, and the kubelet's own measure is the limit.
+                Err(Errno::ACCESS) if getpid().is_init() => {}
                 Err(error) => return Err(error),
             }
         }

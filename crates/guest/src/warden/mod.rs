@@ -51,7 +51,10 @@ struct Line {
 pub fn run() -> ExitCode {
     sys::default_signals();
     let control = sys::close_strays(None).and_then(|()| io::stderr().as_fd().try_clone_to_owned());
-    let Ok(mut control) = control.map(UnixStream::from) else { return ExitCode::FAILURE };
+    control.map_or(ExitCode::FAILURE, |control| attend(control.into()))
+}
+
+pub fn attend(mut control: UnixStream) -> ExitCode {
     let Ok(charter) = frame::read::<Charter>(&mut control, MAX_CONTROL) else {
         return ExitCode::FAILURE;
     };

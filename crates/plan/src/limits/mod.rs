@@ -1,6 +1,7 @@
 //! Which limits can be enforced on this machine, and by what.
 
 mod cgroup;
+mod counters;
 mod report;
 mod systemd;
 
@@ -9,6 +10,7 @@ use std::path::Path;
 use outboard_wire::limits::Limits;
 
 pub use self::cgroup::Placement;
+pub use self::counters::Counters;
 pub use self::report::{Enforcement, Usage, enforcement, size, weaker};
 
 /// Below these a shell cannot start, or the kernel cannot count.

@@ -56,7 +56,7 @@ pub fn setup_changes_an_images_root(fixture: &dyn Fixture) {
                    chown 7:7 /bin/tool && id -u > /etc/installer";
     let world = with_setup(fixture, fixture.world(), json!([install]));
     let Some(world) = unless_refused(fixture, SETUP, world) else { return };
-    if !fixture.keys().iter().any(|key| key.starts_with("image:")) {
+    if !fixture.builds_roots() {
         world.run(&["exec", "--", "true"]).exits(125).says("Read-only file system");
         return;
     }

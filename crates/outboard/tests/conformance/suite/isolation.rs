@@ -23,7 +23,16 @@ pub fn nothing_of_the_host_is_reached_or_changed(fixture: &dyn Fixture) {
     is(&run, 4, "CapEff:0000000000000000\nCapBnd:0000000000000000\nNoNewPrivs:1\nSeccomp:2");
     is(&run, 5, "1\nclosed");
     assert!(run.output(6).contains("guest") && !run.output(6).contains("--json"), "{run}");
-    assert_eq!(run.output(7).lines().last(), Some("0"), "{run}");
+    assert_eq!(run.output(7).lines().last() != Some("0"), fixture.is_filtered(), "{run}");
     assert_eq!(world.read(&canary), "canary-in-a-file");
     assert!(!world.exists("probe"));
+}
+
+pub fn doctor_verifies_it(fixture: &dyn Fixture) {
+    let world = plain(fixture);
+    let verifying = world.spawn(&["doctor", "--verify", "--json"]);
+    let report = verifying.wait_for(std::time::Duration::from_mins(10)).ok().last("verify");
+    assert_eq!(report["backend"], fixture.backend().name());
+    super::life::all_end(fixture, &world, &[]);
+    assert_eq!(world.shell("find \"$OUTBOARD_HOME\" -name 'outboard-verify-*'").out(), "");
 }

@@ -37,6 +37,16 @@ pub trait Fixture {
         false
     }
 
+    /// Whether its sandboxes have an interface, which a packet filter outside them cuts off.
+    fn is_filtered(&self) -> bool {
+        false
+    }
+
+    /// Whether `setup` runs as root, and can change the root file system.
+    fn builds_roots(&self) -> bool {
+        self.keys().iter().any(|key| key.starts_with("image:"))
+    }
+
     /// Ends the sandbox of a running Outboard from outside, with no warning.
     fn kill_sandbox(&self, _: &World, outboard: &Running) {
         for pid in descendants(outboard.pid()) {
@@ -104,6 +114,7 @@ macro_rules! conformance {
             tools::exec_passes_every_byte_and_keeps_writes_only_with_apply,
             tools::memory_is_real_files,
             isolation::nothing_of_the_host_is_reached_or_changed,
+            isolation::doctor_verifies_it,
             network::only_listed_hosts_are_reached_and_secrets_stay_outside,
             grants::volumes_are_read_only_or_writable,
             grants::a_read_only_project_holds,
