@@ -7,6 +7,7 @@ use outboard_client::{Client, Remote};
 use outboard_config::Home;
 use outboard_core::SessionId;
 use outboard_core::event::Body;
+use outboard_core::text::quote;
 use outboard_runtime::service::{Flags, Options, Update};
 use outboard_runtime::{Local, Service};
 use outboard_workspace::Project;
@@ -47,7 +48,7 @@ impl App {
                 let url = Client::new(&typed, None)?.url().to_owned();
                 let client = Client::new(&url, credentials::key_for(&home, &url)?.as_deref())?;
                 app.service = Box::new(Remote::new(client, home, local_sandbox));
-                app.program.extend(server.map(|_| format!(" --server {}", term::quote(&url))));
+                app.program.extend(server.map(|_| format!(" --server {}", quote(&url))));
                 (app.server, app.keeps_flags) = (Some(url), !local_sandbox);
             }
             None if local_sandbox => {
@@ -120,7 +121,7 @@ impl App {
         let sandbox = self.flags.sandbox.iter().map(|kind| ("sandbox", kind.into()));
         let hosts = self.flags.allow_hosts.iter().map(|host| ("allow-host", host.into()));
         let flags = config.chain(sandbox).chain(hosts).filter(|_| !self.keeps_flags);
-        let flags = flags.map(|(name, value)| format!(" --{name} {}", term::quote(&value)));
+        let flags = flags.map(|(name, value)| format!(" --{name} {}", quote(&value)));
         format!("{} resume {}{}", self.program, id.short(), flags.collect::<String>())
     }
 }

@@ -1,6 +1,7 @@
 //! The `outboard` binary: arguments, terminal output and wiring.
 
 mod app;
+mod browser;
 mod cli;
 mod commands;
 mod credentials;

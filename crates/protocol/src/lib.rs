@@ -1,6 +1,7 @@
 //! The bodies and answers of a server's own routes, for the server, its client and the OpenAPI
 //! document alike.
 
+pub mod console;
 pub mod laptop;
 pub mod memory;
 pub mod parcel;

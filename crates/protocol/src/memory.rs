@@ -57,6 +57,9 @@ pub struct Version {
     pub mounted_at: Option<String>,
     /// Null for a deletion.
     pub file: Option<File>,
+    /// The file's size, also where its content is left out.
+    #[serde(default)]
+    pub bytes: u64,
     pub kind: Kind,
     /// The version that the writer started from.
     pub base: Option<u64>,
@@ -71,6 +74,7 @@ pub struct Version {
 
 impl Version {
     pub fn new(version: memory::Version, mounts: &memory::Mounts) -> Version {
+        let bytes = version.content().len() as u64;
         let memory::Version {
             number,
             store,
@@ -91,6 +95,7 @@ impl Version {
             path,
             mounted_at,
             file,
+            bytes,
             kind,
             base,
             previous,

@@ -146,7 +146,8 @@ pub struct Head {
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Queued {
-    /// The log has it in an event of the type `received`, once the input has taken effect.
+    /// The log has it in an event of the type `received`, once the input has taken effect. Empty
+    /// if `outboard ui` has passed it to the command that runs the session.
     pub id: String,
 }
 
@@ -154,6 +155,11 @@ pub struct Queued {
 pub struct Waiting {
     /// The session that takes the answer.
     pub session_id: String,
+    /// That session's.
+    #[serde(default)]
+    pub title: String,
+    #[serde(default)]
+    pub owner: String,
     pub approval: Approval,
 }
 

@@ -22,6 +22,7 @@ mod skills;
 pub use error::{Error, Result};
 pub use gate::Permit;
 pub use journal::Journal;
-pub use local::{Local, backup, hosted, linked};
+pub use local::{Local, backup, hosted, linked, offload};
+pub use outboard_egress::hop;
 pub use seat::Seat;
 pub use service::Service;

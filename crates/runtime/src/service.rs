@@ -24,7 +24,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use crate::Result;
-use crate::attach::Attach;
+use crate::attach::{Attach, Ear};
 use crate::audit::Audit;
 use crate::images::{self, ImageStore};
 use crate::memories::Memories;
@@ -152,6 +152,11 @@ pub trait Session: Send {
 
     /// Answers the approval that the last turn stopped for. The next turn goes on from there.
     async fn answer(&mut self, approval: ApprovalId, answer: Answer) -> Result<()>;
+
+    /// For what a person says to it from elsewhere on this machine. Only the first call gives one.
+    fn ear(&self) -> Option<Ear> {
+        None
+    }
 
     /// Looks after the sandbox while a person types or decides.
     async fn wait(&mut self, until: &CancellationToken) -> Result<()>;

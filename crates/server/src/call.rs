@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::body::Bytes;
 use axum::response::Response;
@@ -25,6 +25,8 @@ pub struct Call {
     pub headers: axum::http::HeaderMap,
     pub content_type: String,
     pub body: Bytes,
+    /// The connection, for a handler that answers with 101.
+    pub upgrade: Mutex<Option<hyper::upgrade::OnUpgrade>>,
 }
 
 pub enum Reply {

@@ -64,6 +64,11 @@ impl Error {
         Error::new(StatusCode::INTERNAL_SERVER_ERROR, "api_error", message.to_string())
     }
 
+    /// For a while, and by no fault of the request's.
+    pub(crate) fn unavailable(message: impl Into<String>) -> Error {
+        Error::new(StatusCode::SERVICE_UNAVAILABLE, "api_error", message)
+    }
+
     pub(crate) fn coded(self, code: &'static str) -> Error {
         Error { code: Some(code), ..self }
     }
@@ -128,6 +133,7 @@ impl From<StoreError> for Error {
             StoreError::Owned { .. } => {
                 Error::conflict("the session is in use; try again").coded(MOVED)
             }
+            StoreError::LeaseEnded => Error::unavailable(error.to_string()),
             StoreError::NotFound(id) => Error::missing("session", &id),
             StoreError::BadAddress(_) => Error::invalid(error.to_string()),
             other => Error::internal(other),

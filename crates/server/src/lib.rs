@@ -5,11 +5,15 @@
 //! takes queued input to the runtime, and shows the log as that API's events.
 
 mod agents;
+mod attach;
 pub mod backup;
 mod call;
+mod cluster;
+mod console;
 mod envd;
 mod error;
 mod http;
+mod laptop;
 mod native;
 mod objects;
 mod openapi;
@@ -25,6 +29,7 @@ mod work;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use console::{Console, HOME as CONSOLE_PATH};
 pub use error::Error;
 use error::Result;
 pub use http::Tls;
@@ -58,7 +63,12 @@ pub struct Settings {
     pub drain: Duration,
     /// How long a client may neither send nor read.
     pub patience: Duration,
+    /// The `HOST:PORT` at which other nodes reach this one, if it is not where it listens.
+    pub node_address: Option<String>,
+    /// How long this node may be silent before others take its sessions.
+    pub lease: Duration,
     pub sign_in: Option<SignIn>,
+    pub console: Console,
     /// It serves one program alone.
     pub private: Option<Private>,
     /// Takes each warning for the operator.
@@ -80,7 +90,10 @@ impl Default for Settings {
             linger: Duration::from_secs(60),
             drain: Duration::from_secs(25),
             patience: Duration::from_secs(30),
+            node_address: None,
+            lease: Duration::from_secs(10),
             sign_in: None,
+            console: Console::Missing("none was given to its server"),
             private: None,
             log: |_| (),
             log_request: drop,
@@ -90,6 +103,7 @@ impl Default for Settings {
 
 struct App {
     host: Host,
+    cluster: cluster::Cluster,
     settings: Settings,
     guard: http::Guard,
     shares: http::Shares,
@@ -102,12 +116,14 @@ struct App {
     /// For the messages of all sandboxes together.
     messages: envd::Budget,
     reached: native::blobs::Reached,
+    tallies: native::usage::Tallies,
+    visitors: attach::Visitors,
     /// Changes when someone may have lost a right, so that open streams look again.
     rights: team::rights::Bells,
     stopping: CancellationToken,
 }
 
-pub struct Server(Arc<App>);
+pub struct Server(Arc<App>, Flags);
 
 impl Server {
     /// Opens the database, and creates the first organisation if there is none.
@@ -116,17 +132,26 @@ impl Server {
         let provider = |sign_in| team::sign_in::Provider::new(sign_in, &settings.public_urls);
         let provider = settings.sign_in.clone().map(provider).transpose()?;
         let telemetry = telemetry::Telemetry::from_environment()?;
-        let host =
-            Host::open(home, flags, settings.private.as_ref().map(|it| it.own.clone())).await?;
+        let own = settings.private.as_ref().map(|it| it.own.clone());
+        let mut host = Host::open(home, flags.clone(), own).await?;
         host.ceiling(&[])?;
-        let sealer = seal::Sealer::open(&host).await?;
+        let sealer = match settings.private.as_ref().filter(|it| it.is_laptop) {
+            Some(private) => {
+                host.keep_records_in(laptop::Passing::new);
+                seal::Sealer::under(&private.key)
+            }
+            None => seal::Sealer::open(&host).await?,
+        };
         let (workers, rights) = (work::Workers::new(&settings), Default::default());
         let (shares, writes) = Default::default();
         let app = App {
+            cluster: cluster::Cluster::new(&host),
             host,
             sandboxes: Default::default(),
             messages: envd::Budget::for_server(),
             reached: Default::default(),
+            tallies: Default::default(),
+            visitors: Default::default(),
             settings,
             guard,
             shares,
@@ -139,7 +164,7 @@ impl Server {
             stopping: CancellationToken::new(),
         };
         team::organizations::found_first(&app).await?;
-        Ok(Server(Arc::new(app)))
+        Ok(Server(Arc::new(app), flags))
     }
 
     /// If there has never been a key, makes `given` the first admin's, or else returns a new one.
@@ -168,6 +193,19 @@ impl Server {
 
     /// Goes on with all unfinished work, and serves until `stop` fires. Then it drains.
     pub async fn serve(
+        self,
+        listener: TcpListener,
+        tls: Option<Tls>,
+        stop: CancellationToken,
+    ) -> Result<()> {
+        if cluster::life::is_for(&self.0) {
+            let listener = listener.into_std().map_err(Error::internal)?;
+            return cluster::life::run(self, listener, tls, stop).await;
+        }
+        self.serve_here(listener, tls, stop).await
+    }
+
+    async fn serve_here(
         &self,
         listener: TcpListener,
         tls: Option<Tls>,
@@ -196,9 +234,12 @@ impl Server {
         let mut sweeper = work::Sweeper::default();
         sweeper.sweep(app).await?;
         sandboxes::resume_all(app).await?;
-        let sweeping = stop.run_until_cancelled(sweeper.keep_sweeping(app));
+        let sweeping = stop.run_until_cancelled(async {
+            tokio::join!(sweeper.keep_sweeping(app), sandboxes::keep_resuming(app))
+        });
         let (connections, _) = tokio::join!(http::accept(app, listener, tls, &stop), sweeping);
         app.stopping.cancel();
+        app.cluster.residents.leave_to_others();
         let drained = async {
             app.workers.ended().await;
             connections.await;

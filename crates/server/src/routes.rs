@@ -14,7 +14,7 @@ use crate::native;
 use crate::objects::{self, Kind};
 use crate::sandboxes;
 use crate::team::{keys, organizations, secrets, shapes, sign_in, users};
-use crate::{Result, openapi, telemetry};
+use crate::{Result, attach, openapi, telemetry};
 
 /// Who may call a route.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -56,6 +56,8 @@ pub struct Route {
     /// What a key's scopes name.
     pub area: &'static str,
     pub need: Need,
+    /// It needs the node that has the path's session, and is forwarded there.
+    pub is_at_home: bool,
     /// Any other parameter of the query is refused, unless one is `*`.
     pub query: &'static [&'static [&'static str]],
     pub takes: Takes,
@@ -90,12 +92,14 @@ macro_rules! routes {
     (@large bytes) => { true };
     (@large large $body:ty) => { true };
     (@large $($body:tt)*) => { false };
+    (@home) => { false };
+    (@home at_home) => { true };
     (@gives) => { Gives::Object };
     (@gives media $media:literal) => { Gives::Media($media) };
     (@gives json $answer:ty) => { Gives::Json(SchemaGenerator::subschema_for::<$answer>) };
     ($($area:literal { $(
         $(#[doc = $summary:literal])*
-        $method:ident $path:literal $([$($query:expr),*])? $(($($body:tt)*))? $need:ident
+        $method:ident $path:literal $([$($query:expr),*])? $(($($body:tt)*))? $need:ident $($home:ident)?
             => $handler:path $([$kind:ident])? $(as $answer:ty)? $(: $media:literal)?;
     )* })*) => {
         pub static AREAS: &[&str] = &[$($area),*];
@@ -104,6 +108,7 @@ macro_rules! routes {
             path: $path,
             area: $area,
             need: Need::$need,
+            is_at_home: routes!(@home $($home)?),
             query: &[$($($query),*)?],
             takes: routes!(@takes $($($body)*)?),
             is_large: routes!(@large $($($body)*)?),
@@ -141,11 +146,11 @@ routes! {
         GET "/v1/sessions" [PAGE, ARCHIVED, PERIOD, listing::FILTERS] Viewer => listing::list;
         GET "/v1/sessions/{session_id}" Viewer => listing::get;
         POST "/v1/sessions/{session_id}" (sessions::SessionUpdate) Owner => sessions::update;
-        DELETE "/v1/sessions/{session_id}" Owner => sessions::delete;
-        POST "/v1/sessions/{session_id}/archive" Owner => sessions::archive;
+        DELETE "/v1/sessions/{session_id}" Owner at_home => sessions::delete;
+        POST "/v1/sessions/{session_id}/archive" Owner at_home => sessions::archive;
         POST "/v1/sessions/{session_id}/events" (events::Sent) Member => events::send;
         GET "/v1/sessions/{session_id}/events" [PAGE, PERIOD, &["order", "types[]"]] Viewer => events::list;
-        GET "/v1/sessions/{session_id}/events/stream" [&["event_deltas[]"]] Viewer => stream::open: "text/event-stream";
+        GET "/v1/sessions/{session_id}/events/stream" [&["event_deltas[]"]] Viewer at_home => stream::open: "text/event-stream";
         POST "/v1/sessions/{session_id}/resources" (resources::Resource) Owner => resources::add;
         GET "/v1/sessions/{session_id}/resources" [PAGE] Viewer => resources::list;
         GET "/v1/sessions/{session_id}/resources/{resource_id}" Viewer => resources::get;
@@ -157,8 +162,10 @@ routes! {
         POST "/v1/outboard/uploads" (bytes) Member => native::uploads::add as protocol::sessions::Upload;
         /// Begins a session with an uploaded directory.
         POST "/v1/outboard/sessions" (protocol::sessions::NewProjectSession) Member => native::uploads::begin as protocol::sessions::Begun;
-        /// Lists sessions, newest first, or those whose ids begin with `prefix`.
-        GET "/v1/outboard/sessions" [PAGE, native::sessions::FILTERS] Viewer => native::sessions::list as List<protocol::sessions::Session>;
+        /// Begins a session with its first message, in an empty workspace or on a clone.
+        POST "/v1/outboard/tasks" (protocol::console::Task) Member => native::tasks::begin as protocol::sessions::Session;
+        /// Lists sessions, newest first, or those whose ids begin with `prefix`. A page of a search may be short.
+        GET "/v1/outboard/sessions" [PAGE, native::sessions::FILTERS, native::SEARCH] Viewer => native::sessions::list as List<protocol::sessions::Session>;
         /// Gives a session with its latest event.
         GET "/v1/outboard/sessions/{session_id}/head" [&["known"]] Viewer => native::sessions::head as protocol::sessions::Head;
         /// Queues a message, an answer, an interrupt, a resume, a call, or the client's functions.
@@ -166,12 +173,20 @@ routes! {
         /// Lists the events that led to the session's present; with `abandoned`, also what rewinds left behind.
         GET "/v1/outboard/sessions/{session_id}/log" [PAGE, &["agent", "abandoned"]] Viewer => native::log::list as List<outboard_core::history::Entry>;
         /// Streams the session's own events, from the first, or from the one after `Last-Event-ID` or `after`.
-        GET "/v1/outboard/sessions/{session_id}/log/stream" [&["after"]] Viewer => native::log::follow: "text/event-stream";
+        GET "/v1/outboard/sessions/{session_id}/log/stream" [&["after"]] Viewer at_home => native::log::follow: "text/event-stream";
+        /// Gives a part of the session's past: the newest, the one beside a position, or the one around a step or an event.
+        GET "/v1/outboard/sessions/{session_id}/timeline" [&["limit", "agent"], native::timeline::SELECTORS] Viewer => native::timeline::page as protocol::console::Timeline;
+        /// Lists the sessions that share a beginning with this one, and itself.
+        GET "/v1/outboard/sessions/{session_id}/forks" Viewer => native::forks::list as List<protocol::console::Relative>;
+        /// A WebSocket to a shell in the sandbox, for a key that may write. Without the handshake, it only checks.
+        GET "/v1/outboard/sessions/{session_id}/terminal" [attach::terminal::SIZE] Member at_home => attach::terminal::open as serde_json::Value;
+        /// The same to the desktop, which speaks RFB. `control=true` passes keys and the pointer, and is for members.
+        GET "/v1/outboard/sessions/{session_id}/desktop" [&["control"]] Viewer at_home => attach::desktop::open as serde_json::Value;
         /// Makes a new session, the caller's own, from a past step.
         POST "/v1/outboard/sessions/{session_id}/fork" (protocol::sessions::Fork) Member => native::sessions::fork as protocol::sessions::Session;
         /// Takes the conversation and the files back to a step.
-        POST "/v1/outboard/sessions/{session_id}/rewind" (protocol::sessions::Rewind) Owner => native::sessions::rewind as protocol::sessions::Rewound;
-        /// Lists the files that differ between two steps.
+        POST "/v1/outboard/sessions/{session_id}/rewind" (protocol::sessions::Rewind) Owner at_home => native::sessions::rewind as protocol::sessions::Rewound;
+        /// Lists the files that differ between two steps. With `against`, the first is of that session.
         GET "/v1/outboard/sessions/{session_id}/changes" [native::files::SPAN] Viewer => native::files::changes as protocol::sessions::Changes;
         /// Gives the same as a patch that `git apply` takes.
         GET "/v1/outboard/sessions/{session_id}/patch" [native::files::SPAN] Viewer => native::files::patch: "application/octet-stream";
@@ -187,8 +202,10 @@ routes! {
         GET "/v1/outboard/sessions/{session_id}/blobs" [&["hash"]] Viewer => native::blobs::read: "application/octet-stream";
         /// Lists the calls that wait for a person, in all the sessions that the caller may see.
         GET "/v1/outboard/approvals" [PAGE] Viewer => native::sessions::approvals as List<protocol::sessions::Waiting>;
-        /// Lists calls, decisions, approvals and connections, oldest first. Only an admin gets everybody's.
+        /// Lists calls, decisions, approvals and connections, oldest first unless `order` is `desc`. Only an admin gets everybody's.
         GET "/v1/outboard/audit" [PAGE, native::audit::FILTERS] Viewer => native::audit::list as List<outboard_core::audit::Line>;
+        /// Sums tokens, cost and sandbox time by day and person. Only an admin gets everybody's.
+        GET "/v1/outboard/usage" [native::usage::PERIOD] Viewer => native::usage::report as protocol::console::UsageReport;
         /// Checks the log's chains of hashes.
         POST "/v1/outboard/audit/verify" (protocol::sessions::Verify) Admin => native::audit::verify as protocol::sessions::Verification;
         /// Says which of these settings would have no effect, since a session can only narrow the policy.
@@ -201,16 +218,16 @@ routes! {
         POST "/sandboxes" (sandboxes::create::NewSandbox) Member => sandboxes::create::create;
         GET "/v2/sandboxes" [sandboxes::listing::PAGE, sandboxes::listing::FILTERS] Viewer => sandboxes::listing::list;
         GET "/sandboxes" [&["metadata"]] Viewer => sandboxes::listing::list_running;
-        GET "/sandboxes/{sandbox_id}" Viewer => sandboxes::listing::get;
-        DELETE "/sandboxes/{sandbox_id}" Owner => sandboxes::control::kill;
-        GET "/sandboxes/{sandbox_id}/metrics" [&["start", "end"]] Viewer => sandboxes::metrics::list;
-        POST "/v2/sandboxes/{sandbox_id}/connect" (sandboxes::control::Connect) Owner => sandboxes::control::connect;
-        POST "/sandboxes/{sandbox_id}/connect" (sandboxes::control::Connect) Owner => sandboxes::control::connect;
-        POST "/sandboxes/{sandbox_id}/timeout" (sandboxes::control::Timeout) Owner => sandboxes::control::set_timeout;
-        PUT "/sandboxes/{sandbox_id}/paused-retention" (sandboxes::control::Retention) Owner => sandboxes::control::set_retention;
-        POST "/sandboxes/{sandbox_id}/fork" (sandboxes::copies::Fork) Owner => sandboxes::copies::fork;
-        POST "/sandboxes/{sandbox_id}/snapshots" (sandboxes::snapshots::NewSnapshot) Owner => sandboxes::snapshots::create;
-        POST "/sandboxes/{sandbox_id}/pause" (sandboxes::control::Pause) Owner => sandboxes::control::pause;
+        GET "/sandboxes/{sandbox_id}" Viewer at_home => sandboxes::listing::get;
+        DELETE "/sandboxes/{sandbox_id}" Owner at_home => sandboxes::control::kill;
+        GET "/sandboxes/{sandbox_id}/metrics" [&["start", "end"]] Viewer at_home => sandboxes::metrics::list;
+        POST "/v2/sandboxes/{sandbox_id}/connect" (sandboxes::control::Connect) Owner at_home => sandboxes::control::connect;
+        POST "/sandboxes/{sandbox_id}/connect" (sandboxes::control::Connect) Owner at_home => sandboxes::control::connect;
+        POST "/sandboxes/{sandbox_id}/timeout" (sandboxes::control::Timeout) Owner at_home => sandboxes::control::set_timeout;
+        PUT "/sandboxes/{sandbox_id}/paused-retention" (sandboxes::control::Retention) Owner at_home => sandboxes::control::set_retention;
+        POST "/sandboxes/{sandbox_id}/fork" (sandboxes::copies::Fork) Owner at_home => sandboxes::copies::fork;
+        POST "/sandboxes/{sandbox_id}/snapshots" (sandboxes::snapshots::NewSnapshot) Owner at_home => sandboxes::snapshots::create;
+        POST "/sandboxes/{sandbox_id}/pause" (sandboxes::control::Pause) Owner at_home => sandboxes::control::pause;
         GET "/snapshots" [sandboxes::listing::PAGE, &["sandboxID", "name"]] Viewer => sandboxes::snapshots::list;
         GET "/templates/aliases/{template_id}" Viewer => sandboxes::templates::get;
         DELETE "/templates/{template_id}" Member => sandboxes::snapshots::delete;
@@ -224,8 +241,10 @@ routes! {
     "memory" {
         /// Gives memory's clock, and the stores that an agent of `project` would have.
         GET "/v1/outboard/memory" [native::memory::PROJECT] Viewer => native::memory::stores as protocol::memory::Stores;
+        /// Lists every store that the caller may read.
+        GET "/v1/outboard/memory/stores" [PAGE, native::memory::PROJECT] Viewer => native::memory::readable as List<protocol::console::Store>;
         /// Lists the files at or below a path, now or `at` a clock.
-        GET "/v1/outboard/memory/files" [PAGE, native::memory::PLACE, &["at"]] Viewer => native::memory::files as List<protocol::memory::Version>;
+        GET "/v1/outboard/memory/files" [PAGE, native::memory::PLACE, &["at", "contents"]] Viewer => native::memory::files as List<protocol::memory::Version>;
         /// Gives a file's newest version, now or `at` a clock.
         GET "/v1/outboard/memory/head" [native::memory::PLACE, &["at"]] Viewer => native::memory::head as protocol::memory::Head;
         /// Says which version brought each line of a file.
@@ -298,10 +317,12 @@ routes! {
         POST "/v1/outboard/logout" Key => keys::revoke_own as shapes::RevokedKey;
         /// The caller, with their quota and what they have used.
         GET "/v1/outboard/me" Key => users::me as shapes::Account;
+        /// What kind of server this is, who is calling, and what a new session would get.
+        GET "/v1/outboard/about" Key => native::tasks::about as protocol::console::About;
         /// Adds a user.
         POST "/v1/outboard/users" (users::NewUser) Admin => users::create as shapes::User;
         /// Lists the organisation's users.
-        GET "/v1/outboard/users" [PAGE, ARCHIVED] Viewer => objects::list[User] as shapes::Page<shapes::User>;
+        GET "/v1/outboard/users" [PAGE, ARCHIVED, &["order"]] Viewer => objects::list[User] as shapes::Page<shapes::User>;
         /// A user, with what they have used.
         GET "/v1/outboard/users/{user_id}" Admin => users::get as shapes::Account;
         /// Changes a user's role or quota.
@@ -324,6 +345,8 @@ routes! {
         GET "/v1/outboard/policy" Admin => organizations::policy as shapes::StoredPolicy;
         /// Replaces the organisation's policy.
         POST "/v1/outboard/policy" (organizations::PolicyText) Admin => organizations::set_policy as shapes::StoredPolicy;
+        /// Says what a policy would have decided otherwise in the newest sessions, and stores nothing.
+        POST "/v1/outboard/policy/rehearsal" (protocol::console::Rehearsal) Admin => native::rehearsal::run as protocol::console::Rehearsed;
         /// Founds an organisation, with an admin and their first key.
         POST "/v1/outboard/organizations" (organizations::NewOrganization) Operator => organizations::create as shapes::Founded;
         /// Lists the organisations.

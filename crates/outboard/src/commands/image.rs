@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
+use outboard_core::text::quote;
 use outboard_runtime::images::{Build, Listed, Removed};
 use serde_json::{Value, json};
 
@@ -103,7 +104,7 @@ impl Args {
 
 fn open(file: &Path) -> Result<Box<dyn Read + Send>> {
     if file.is_dir() {
-        let dir = term::quote(&file.to_string_lossy()).into_owned();
+        let dir = quote(&file.to_string_lossy()).into_owned();
         let fix = format!("tar -cC {dir} . | outboard image import -");
         Err(Failure::usage(format!("{dir} is a directory; pack it, as in `{fix}`")))
     } else if file != "-" {

@@ -14,6 +14,7 @@ mod exec;
 mod export;
 mod history;
 mod image;
+mod manual;
 mod mcp;
 mod memory;
 mod migrate;
@@ -27,6 +28,7 @@ mod sessions;
 mod share;
 mod show;
 mod team;
+mod ui;
 mod upkeep;
 mod vm;
 
@@ -89,6 +91,8 @@ pub enum Command {
     Gc(upkeep::Collect),
     /// Copy this machine's sessions and memory into OUTBOARD_DATABASE_URL
     Migrate(migrate::Args),
+    /// Open the web console on this machine's sessions
+    Ui(ui::Args),
     /// Run the team server
     Serve(serve::Args),
     /// Sign in to a server
@@ -125,6 +129,8 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Write the man pages into a directory
+    Manual(manual::Args),
 }
 
 impl Command {
@@ -157,6 +163,7 @@ impl Command {
             Command::Rm(args) => args.run(app).await,
             Command::Gc(args) => args.run(app).await,
             Command::Migrate(args) => args.run(app).await,
+            Command::Ui(args) => args.run(app).await,
             Command::Serve(args) => args.run(app).await,
             Command::Login(args) => args.run(app).await,
             Command::Logout(args) => args.run(app).await,
@@ -175,6 +182,7 @@ impl Command {
             Command::Demo(args) => args.run(app).await,
             Command::Doctor(args) => args.run(app).await,
             Command::Completions(args) => args.run(),
+            Command::Manual(args) => args.run(app),
         }
     }
 }

@@ -68,6 +68,15 @@ pub struct Args {
     /// How long a client may neither send nor read
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
     patience: Duration,
+    /// Where other nodes reach this one, if not where it listens; or set OUTBOARD_NODE_ADDRESS
+    #[arg(long, value_name = "HOST:PORT", value_parser = node_address)]
+    node_address: Option<String>,
+    /// How long this node may be silent before others on its database take its sessions
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = lease)]
+    lease: Duration,
+    /// Serve the web console from this directory of built pages
+    #[arg(long, value_name = "DIR")]
+    console: Option<PathBuf>,
     /// Serve only the program that starts this: read settings from stdin, and end when it closes
     #[arg(long, conflicts_with_all = ["listen", "public_url", "tls_cert", "oidc_issuer"])]
     private: bool,
@@ -88,7 +97,7 @@ pub struct Args {
     oidc_lasts: Duration,
 }
 
-fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> std::result::Result<SocketAddr, &'static str> {
     let found = match text.parse::<u16>() {
         Ok(port) => Some(SocketAddr::from(([127, 0, 0, 1], port))),
         Err(_) => text.to_socket_addrs().ok().and_then(|mut all| all.next()),
@@ -104,6 +113,20 @@ fn domain(text: &str) -> std::result::Result<String, &'static str> {
     let is_name = name.split('.').all(is_label) && name.parse::<std::net::IpAddr>().is_err();
     let is_domain = is_name && port.parse::<u16>().is_ok();
     is_domain.then(|| text.to_ascii_lowercase()).ok_or("write a name like sandboxes.example.com")
+}
+
+fn node_address(text: &str) -> std::result::Result<String, &'static str> {
+    let split = |(host, port): (&str, &str)| {
+        let is_any = matches!(url::Host::parse(host).ok()?.to_string().as_str(), "0.0.0.0" | "[::]");
+        port.parse::<std::num::NonZeroU16>().ok().filter(|_| !is_any)
+    };
+    let address = text.trim().rsplit_once(':').and_then(split).map(|_| text.trim().to_owned());
+    address.ok_or("write a host and a port that other nodes can reach, like 10.0.0.5:7420")
+}
+
+fn lease(text: &str) -> std::result::Result<Duration, String> {
+    let lease = Some(parse_duration(text)?).filter(|it| (2..=3600).contains(&it.as_secs()));
+    lease.ok_or_else(|| "a lease is from 2s to 1h".to_owned())
 }
 
 fn time(text: &str) -> std::result::Result<Duration, String> {
@@ -124,20 +147,19 @@ impl Args {
         raise_descriptors();
 
         let (signals, mut listen, is_private) = (Signals::listen()?, self.listen, self.private);
-        let mut settings = self.settings();
+        let mut settings = self.settings()?;
+        if let Some(given) = variable("OUTBOARD_NODE_ADDRESS").filter(|it| !it.is_empty())
+            && settings.node_address.is_none()
+        {
+            let refuse = |why| Failure::usage(format!("OUTBOARD_NODE_ADDRESS: {why}"));
+            settings.node_address = Some(node_address(&given).map_err(refuse)?);
+        }
         if is_private {
             listen.set_port(0);
             settings = super::private::settings(app, settings, signals.token())?;
         }
         let server = Server::open(app.home.clone(), app.flags.clone(), settings).await?;
-        let (listener, address) = bind(listen).map_err(|error| {
-            let fix = if error.kind() == ErrorKind::AddrInUse {
-                "; choose another with --listen"
-            } else {
-                ""
-            };
-            Failure::failed(format!("cannot listen on {listen}: {error}{fix}"))
-        })?;
+        let (listener, address) = listen_on(listen)?;
         // Only now, since a new key that is not printed is lost.
         let given = variable("OUTBOARD_API_KEY").filter(|key| !key.is_empty());
         let key = server.first_key(given.as_deref().map(str::trim)).await?;
@@ -158,7 +180,7 @@ impl Args {
         Ok(Status::DONE)
     }
 
-    fn settings(self) -> Settings {
+    fn settings(self) -> Result<Settings> {
         let sign_in = self.oidc_issuer.zip(self.oidc_client_id).map(|(issuer, client_id)| SignIn {
             issuer,
             client_id,
@@ -167,7 +189,7 @@ impl Args {
             trusts_email: self.oidc_trust_email,
             lasts: self.oidc_lasts,
         });
-        Settings {
+        Ok(Settings {
             public_urls: self.public_url,
             sandbox_domain: self.sandbox_domain,
             capacity: self.capacity.get(),
@@ -178,11 +200,14 @@ impl Args {
             linger: self.linger,
             drain: self.drain,
             patience: self.patience,
+            node_address: self.node_address,
+            lease: self.lease,
             sign_in,
+            console: super::ui::console(self.console)?,
             private: None,
             log: |message| log("warn", message, json!({})),
             log_request: |request| log("info", "request", request),
-        }
+        })
     }
 }
 
@@ -197,6 +222,14 @@ fn raise_descriptors() {
 fn room_for_sandboxes() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (descriptors / 4 * 3 / DESCRIPTORS_OF_A_SANDBOX) as usize
+}
+
+pub fn listen_on(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    bind(address).map_err(|error| {
+        let is_taken = error.kind() == ErrorKind::AddrInUse;
+        let fix = if is_taken { "; choose another with --listen" } else { "" };
+        Failure::failed(format!("cannot listen on {address}: {error}{fix}"))
+    })
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {

@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use escape::{decode, escape, json_line, quote};
+pub use escape::{decode, escape, json_line};
 pub use line::{Line, Style, table, wrap};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;

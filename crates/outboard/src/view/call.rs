@@ -3,12 +3,12 @@
 use outboard_core::approval::Approval;
 use outboard_core::conversation::{Call, CallResult};
 use outboard_core::event::{Denial, DenialCode};
-use outboard_core::text::{abridge, headline};
+use outboard_core::text::{abridge, headline, quote};
 use outboard_core::tool::{BASH, CLOCK, CODE, COMPUTER, EXEC};
 use serde_json::Value;
 
 use crate::term::units::counted;
-use crate::term::{Line, Style, quote};
+use crate::term::{Line, Style};
 
 /// More than any screen shows of one line.
 const HEADING_CHARS: usize = 400;

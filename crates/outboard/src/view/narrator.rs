@@ -143,7 +143,7 @@ impl Narrator {
                 format!("→ {by}: {} (refused: {})", act.headline(), denial.reason),
             ),
             (Body::Attached { attachment: Attachment { by, way, .. }, echo: false }, _) => {
-                aside(Style::Cyan, format!("→ {by} has {} in the sandbox", way.describe()))
+                aside(Style::Cyan, format!("→ {by} {} in the sandbox", way.doing(true)))
             }
             (Body::Detached { attachment: Attachment { by, way, .. }, echo: false, .. }, _) => {
                 aside(Style::Cyan, format!("← {by} has closed their {}", way.name()))

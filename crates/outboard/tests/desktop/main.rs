@@ -1,13 +1,17 @@
 //! Computer use on the real desktop. `.ci/suites/desktop` builds its image first.
 
-#[path = "../it/support.rs"]
+#[path = "../server/support.rs"]
 pub mod support;
+
+#[path = "../server/console/socket.rs"]
+pub mod socket;
 
 #[path = "../vm/prepared.rs"]
 pub mod prepared;
 
 mod actions;
 mod backends;
+mod console;
 mod life;
 mod programs;
 mod viewer;

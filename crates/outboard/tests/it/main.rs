@@ -7,6 +7,8 @@ mod attach;
 mod audit_command;
 mod bash_tool;
 mod branches;
+#[cfg(feature = "postgres-tests")]
+mod bucket;
 mod caches;
 mod change_commands;
 mod crashes;
@@ -33,3 +35,4 @@ mod scripts;
 mod setup;
 mod skills;
 mod terminal;
+mod verify;

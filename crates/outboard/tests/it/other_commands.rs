@@ -80,6 +80,10 @@ fn schema_completions_and_help_need_no_state() {
     world.shell("source <($OUTBOARD completions bash) && complete -p outboard").ok();
     world.run(&["completions", "zsh"]).ok().prints("--allow-host");
     world.run(&["completions"]).exits(2);
+    world.run(&["manual", "man/man1"]).ok();
+    assert!(world.read("man/man1/outboard.1").contains(r"outboard\-serve(1)"));
+    assert!(world.read("man/man1/outboard-memory-put.1").contains(r"\-\-base"));
+    world.run(&["manual", "man/man1/outboard.1"]).exits(1).says("cannot write to");
     world.run(&["--help"]).ok().prints("resume");
     world.run(&[]).exits(2).says("resume");
     assert_eq!(world.state().read_dir().unwrap().count(), 0);

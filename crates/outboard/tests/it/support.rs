@@ -67,7 +67,8 @@ impl Default for World {
 impl World {
     pub fn new() -> World {
         let dir = tempfile::Builder::new().prefix("outboard-test-").tempdir().unwrap();
-        let binary = env!("CARGO_BIN_EXE_outboard").into();
+        let given = std::env::var_os("OUTBOARD_TEST_BINARY");
+        let binary = given.unwrap_or_else(|| env!("CARGO_BIN_EXE_outboard").into()).into();
         let world = World { dir, binary, uid: None, env: Vec::new(), scripts: AtomicUsize::new(0) };
         [world.home(), world.state(), world.project()]
             .iter()
@@ -76,6 +77,12 @@ impl World {
             Some(_) => world.on_postgres(),
             None => world,
         }
+    }
+
+    /// Runs another build than the one that Cargo made for the tests.
+    pub fn with_binary(mut self, binary: &Path) -> World {
+        self.binary = binary.to_owned();
+        self
     }
 
     /// Keeps its store in a new database, as every world does with `OUTBOARD_TEST_ON_POSTGRES` set.

@@ -2,6 +2,7 @@
 
 mod backups;
 mod ceilings;
+mod console;
 mod objects;
 mod outages;
 #[cfg(feature = "clients")]

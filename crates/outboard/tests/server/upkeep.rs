@@ -1,5 +1,7 @@
 //! A server's store under `gc`, `migrate` and an upgrade.
 
+use outboard_testkit::postgres::BACK_TO_SCHEMA_2;
+
 use crate::support::*;
 
 #[test]
@@ -12,10 +14,11 @@ fn a_home_from_before_the_server_is_served_and_keeps_its_sessions() {
     );
     if own.exists() {
         let database = rusqlite::Connection::open(own).unwrap();
-        database.execute_batch(&format!("{drop}; PRAGMA user_version = 1")).unwrap();
+        database
+            .execute_batch(&format!("DROP TABLE milestones; {drop}; PRAGMA user_version = 1"))
+            .unwrap();
     } else {
-        let sql =
-            format!("SET search_path = outboard; {drop}; UPDATE schema_version SET version = 1");
+        let sql = format!("{BACK_TO_SCHEMA_2}; {drop}; UPDATE schema_version SET version = 1");
         world.shell(&format!("psql \"$OUTBOARD_DATABASE_URL\" -c '{sql}'")).ok();
     }
     let server = Server::start(world, &[]);

@@ -195,7 +195,8 @@ fn each_route_asks_for_a_key_a_role_and_a_scope() {
             assert_eq!(status(client), if is_hidden { 404 } else { 403 }, "{route}");
         }
         assert_eq!(status(&without[route.about["tags"][0].as_str().unwrap()]), 403, "{route}");
-        assert_eq!(status(&reader) == 403, route.method != "GET", "{route}");
+        let writes = route.method != "GET" || route.path.ends_with("/terminal");
+        assert_eq!(status(&reader) == 403, writes, "{route}");
         viewers_writes
             .extend((below.is_empty() && route.method != "GET").then_some(route.path.as_str()));
     }

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::{Answer, Ask, Input, Output, VERSION, receive, send};
-use super::{Console, Left, Purpose, Size, socket};
+use super::{Console, Left, Purpose, Size, Word, socket};
 use crate::{Error, Result};
 
 const OWNER_GONE: &str = "the process that ran the session has ended, and the sandbox with it";
@@ -106,6 +106,11 @@ impl Visit {
         };
         tokio::select! { shown = output => shown, never = input => never }
     }
+}
+
+/// The outer error says that no owner answered.
+pub async fn tell(dir: &Path, session: SessionId, word: Word) -> io::Result<Answer<()>> {
+    Ok(ask(dir, session, &Ask::Tell(word)).await?.1)
 }
 
 async fn feed(

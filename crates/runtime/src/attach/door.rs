@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use outboard_config::SandboxConfig;
@@ -16,9 +16,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::ear::{Ear, Said};
 use super::protocol::{Answer, Ask, VERSION, receive, send};
 use super::socket::{self, Bound};
-use super::{Left, Purpose, ports, screen, shell};
+use super::{Left, Purpose, Word, ports, screen, shell};
 use crate::guest::GuestSandbox;
 use crate::seat::{Entered, Knock};
 
@@ -31,6 +32,7 @@ pub struct Door {
     /// `None` once the door is shut.
     open: Option<(Bound, DropGuard)>,
     serving: JoinHandle<()>,
+    hall: Weak<Hall>,
 }
 
 struct Hall {
@@ -39,6 +41,7 @@ struct Hall {
     shut: CancellationToken,
     /// Where the streams of each attachment go.
     attached: Mutex<HashMap<EventId, mpsc::UnboundedSender<Opening>>>,
+    words: OnceLock<mpsc::Sender<Said>>,
 }
 
 /// A stream that waits for its [`Answer`].
@@ -65,8 +68,15 @@ impl Door {
     ) -> io::Result<Door> {
         let ((listener, bound), shut) = (socket::bind(dir, session)?, CancellationToken::new());
         let open = Some((bound, shut.clone().drop_guard()));
-        let hall = Arc::new(Hall { sandbox, knocks, shut, attached: Mutex::default() });
-        Ok(Door { open, serving: tokio::spawn(hall.serve(listener)) })
+        let (attached, words) = Default::default();
+        let hall = Arc::new(Hall { sandbox, knocks, shut, attached, words });
+        Ok(Door { open, hall: Arc::downgrade(&hall), serving: tokio::spawn(hall.serve(listener)) })
+    }
+
+    /// There is only one.
+    pub fn ear(&self) -> Option<Ear> {
+        let (sender, receiver) = mpsc::channel(1);
+        self.hall.upgrade()?.words.set(sender).ok().map(|()| Ear(receiver))
     }
 
     /// Lets nobody else in, and has everybody leave. The seat must go on answering until they have.
@@ -120,6 +130,11 @@ impl Hall {
         let SandboxConfig { backend, desktop, .. } = self.sandbox.site().config.sandbox;
         let refusal = match ask {
             None => "another release of Outboard runs the session; attach with that one".to_owned(),
+            Some(Ask::Tell(word)) => {
+                let heard = self.shut.run_until_cancelled(self.pass_on(word)).await.flatten();
+                let deaf = || Err("it takes no input from elsewhere; end it first".to_owned());
+                return send(&mut stream, &heard.unwrap_or_else(deaf)).await;
+            }
             Some(_) if !backend.supports(SHELL) => format!(
                 "a sandbox of type {} has no shell, ports or desktop to attach to",
                 backend.name()
@@ -137,6 +152,12 @@ impl Hall {
             },
         };
         send(&mut stream, &Answer::<()>::Err(refusal)).await
+    }
+
+    async fn pass_on(&self, word: Word) -> Option<Answer<()>> {
+        let (reply, answer) = oneshot::channel();
+        self.words.get()?.send((word, reply)).await.ok()?;
+        answer.await.ok()
     }
 
     /// Whoever gets no answer tries again, and may find the session free.

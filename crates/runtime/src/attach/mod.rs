@@ -6,6 +6,7 @@
 
 mod client;
 mod door;
+mod ear;
 mod password;
 mod ports;
 mod protocol;
@@ -15,8 +16,9 @@ mod shell;
 pub(crate) mod socket;
 
 use async_trait::async_trait;
-pub(crate) use client::Visit;
+pub(crate) use client::{Visit, tell};
 pub(crate) use door::Door;
+pub use ear::{Ear, Word};
 use outboard_core::SessionId;
 pub use outboard_core::attachment::Way;
 pub use outboard_wire::terminal::Size;

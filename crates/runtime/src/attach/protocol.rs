@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{Purpose, Size};
+use super::{Purpose, Size, Word};
 
 /// The first message of every connection, by itself. Raised whenever another changes shape.
 pub const VERSION: u32 = 1;
@@ -23,6 +23,8 @@ pub enum Ask {
     Enter { by: String, purpose: Purpose },
     /// Answered by an empty [`Answer`], which the stream follows. Only a forward reads `port`.
     Open { attachment: EventId, port: u16 },
+    /// Answered by an empty [`Answer`].
+    Tell(Word),
 }
 
 /// An error is the same bytes for every `T`, and in every version.

@@ -82,6 +82,17 @@ impl Attach for Local {
     }
 }
 
+/// Only through the door of an owner. The outer error says that none answered.
+pub(super) async fn join(
+    local: &Local,
+    id: SessionId,
+    by: String,
+    purpose: Purpose,
+) -> std::io::Result<Result<Box<dyn Attachment>>> {
+    let visit = Visit::begin(&local.doors(), id, by, purpose).await?;
+    Ok(visit.map(|visit| Box::new(LocalAttachment { visit, keeper: None }) as Box<dyn Attachment>))
+}
+
 fn warn_of_unused_flags(Options { flags, observer, .. }: &Options) {
     if flags.config.is_some() || flags.sandbox.is_some() || !flags.allow_hosts.is_empty() {
         observer(Update::Warning(

@@ -5,16 +5,16 @@ use std::path::Path;
 use outboard_config::Home;
 use outboard_store::{PostgresStore, SqliteStore};
 
-use super::database::{OWN_STORE, URL, variable};
+use super::database::{OWN_STORE, URL, bucket, variable};
 use crate::{Error, Result};
 
 const DUMP: &str = "postgres.dump";
 
 /// Into an empty directory.
 pub fn save(home: &Home, to: &Path) -> Result<()> {
-    let own = home.state_dir.join(OWN_STORE);
+    let (own, bucket) = (home.state_dir.join(OWN_STORE), bucket(&home.state_dir)?);
     match variable(URL) {
-        Some(url) => Ok(PostgresStore::dump(&url, &to.join(DUMP))?),
+        Some(url) => Ok(PostgresStore::dump(&url, bucket.as_ref(), &to.join(DUMP))?),
         None if own.exists() => Ok(SqliteStore::copy(&own, &to.join(OWN_STORE))?),
         None => Err(Error::Usage(format!(
             "{} has nothing to back up; check OUTBOARD_HOME and {URL}",
@@ -29,11 +29,12 @@ pub fn restore(home: &Home, from: &Path) -> Result<()> {
     let (dump, saved, own) =
         (from.join(DUMP), from.join(OWN_STORE), home.state_dir.join(OWN_STORE));
     let failed = |error| Error::Failed(format!("cannot create {}: {error}", own.display()));
+    let bucket = bucket(&home.state_dir)?;
     match (variable(URL), dump.exists(), saved.exists()) {
         (_, false, false) => {
             refuse(format!("{} was not made by `outboard backup`", from.display()))
         }
-        (Some(url), true, _) => Ok(PostgresStore::restore(&url, &dump)?),
+        (Some(url), true, _) => Ok(PostgresStore::restore(&url, bucket.as_ref(), &dump)?),
         (Some(_), false, _) => refuse(format!("this is a backup of SQLite; unset {URL}")),
         (None, _, false) => {
             refuse(format!("this is a backup of PostgreSQL; set {URL} to an empty database"))

@@ -5,13 +5,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use outboard_store::{Actor, Database, Migrated, PostgresStore, SqliteStore, Store};
+use outboard_store::{Actor, BucketSettings, Database, Migrated, Offloaded};
+use outboard_store::{PostgresStore, SqliteStore, Store};
 
 use super::{Local, upkeep};
 use crate::error::blocking;
 use crate::{Error, Result};
 
 pub const URL: &str = "OUTBOARD_DATABASE_URL";
+const BLOBS_URL: &str = "OUTBOARD_BLOBS_URL";
 pub const OWN_STORE: &str = "store";
 
 pub fn variable(name: &str) -> Option<String> {
@@ -26,11 +28,25 @@ pub fn user() -> String {
     named.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
+/// The bucket that the environment names, which only a shared database can use.
+pub fn bucket(state_dir: &Path) -> Result<Option<BucketSettings>> {
+    if variable(BLOBS_URL).is_some() && variable(URL).is_none() {
+        return Err(Error::Usage(format!(
+            "{BLOBS_URL} needs PostgreSQL; set {URL} too, or unset it to keep blobs on this machine"
+        )));
+    }
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    Ok(BucketSettings::from_variables(variables, state_dir)?)
+}
+
 pub async fn open(home: &outboard_config::Home) -> Result<Arc<dyn Database>> {
     let state_dir = home.state_dir.clone();
     blocking(move || match variable(URL) {
         Some(url) => Ok(Arc::new(shared(&url, &state_dir)?) as Arc<dyn Database>),
-        None => Ok(Arc::new(own(&state_dir)?) as Arc<dyn Database>),
+        None => {
+            bucket(&state_dir).and_then(|_| Ok(Arc::new(own(&state_dir)?) as Arc<dyn Database>))
+        }
     })
     .await
 }
@@ -44,7 +60,19 @@ fn shared(url: &str, state_dir: &Path) -> Result<PostgresStore> {
         let dir = state_dir.display();
         Error::Failed(format!("cannot create {dir}: {error}; set OUTBOARD_HOME to another place"))
     })?;
-    Ok(PostgresStore::open(url, state_dir, Actor { principal: user(), ..Actor::local() })?)
+    Ok(PostgresStore::open_with_bucket(url, bucket(state_dir)?.as_ref(), state_dir, person())?)
+}
+
+fn person() -> Actor {
+    Actor { principal: user(), ..Actor::local() }
+}
+
+/// Moves the blobs that the shared database holds into its bucket.
+pub async fn offload(home: &outboard_config::Home) -> Result<Offloaded> {
+    let (Some(url), Some(bucket)) = (variable(URL), bucket(&home.state_dir)?) else {
+        return Err(Error::Usage(format!("set {URL}, and {BLOBS_URL} to the bucket to move into")));
+    };
+    Ok(blocking(move || PostgresStore::offload(&url, &bucket, person())).await?)
 }
 
 pub async fn migrate(local: &Local) -> Result<Migrated> {

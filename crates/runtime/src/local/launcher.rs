@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use outboard_config::{Backend, Config};
 use outboard_container::{Containers, Kind, State};
+use outboard_kubernetes::Pods;
 use outboard_remote::News;
 use outboard_sandbox::{Launcher, Native, Wasm};
 use outboard_ssh::Ssh;
@@ -31,6 +32,7 @@ pub fn choose(local: &Local, config: &Config, observer: &Observer) -> Result<Arc
         Backend::Native => on_any_image(Arc::new(native(local))),
         Backend::Vm => Arc::new(local.vm(config, observer.clone())),
         Backend::Ssh => on_any_image(Arc::new(ssh(config, observer.clone()))),
+        Backend::Kubernetes => Arc::new(pods(local, config, observer.clone())),
         Backend::Docker => Arc::new(containers(local, config, observer, Kind::Docker)),
         Backend::Podman => Arc::new(containers(local, config, observer, Kind::Podman)),
         Backend::Wasm => {
@@ -64,6 +66,11 @@ fn ssh(config: &Config, observer: Observer) -> Ssh {
     let tell = move |news: News| observer(update(news));
     let host = config.sandbox.host.as_deref().unwrap_or_default();
     Ssh::new(host, config.sandbox.ignored_bytes(), Arc::new(tell))
+}
+
+pub fn pods(local: &Local, config: &Config, observer: Observer) -> Pods {
+    let tell = move |news: News| observer(update(news));
+    local.fleet.launcher(&config.sandbox, local.member.is_some(), Arc::new(tell))
 }
 
 pub fn update(news: News) -> Update {

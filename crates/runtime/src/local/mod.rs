@@ -35,6 +35,7 @@ use outboard_wire::scan::Area;
 use outboard_workspace::{Caches, Copies, CopyOptions};
 use tokio::sync::OnceCell;
 
+pub use self::database::offload;
 use crate::error::blocking;
 use crate::guest::Site;
 use crate::ports::{Clock, Store, SystemClock};
@@ -47,6 +48,7 @@ pub struct Local {
     store: OnceCell<Arc<dyn Store>>,
     clock: Arc<dyn Clock>,
     workers: Pool,
+    fleet: Arc<outboard_kubernetes::Fleet>,
     /// The user of a server that it acts for, if not the person at this machine.
     member: Option<Actor>,
     /// The server whose models, memory and policy it uses, if not this machine's.
@@ -58,7 +60,8 @@ impl Local {
         // By this name, workers still start after an upgrade has replaced the file.
         let workers = Pool::new("/proc/self/exe");
         let clock = Arc::new(SystemClock);
-        Local { home, store: OnceCell::new(), clock, workers, member: None, link: None }
+        let fleet = outboard_kubernetes::Fleet::new(home.state_dir.join("kubernetes"));
+        Local { home, store: OnceCell::new(), clock, workers, fleet, member: None, link: None }
     }
 
     async fn store(&self) -> Result<&Arc<dyn Store>> {

@@ -19,7 +19,7 @@ use outboard_workspace::Project;
 use tokio_util::sync::CancellationToken;
 
 use super::{Local, approvals, config_files, environment, sources};
-use crate::attach::Door;
+use crate::attach::{Door, Ear};
 use crate::driver::Driver;
 use crate::functions::{self, Servers};
 use crate::guest::{GuestSandbox, Site, Workspace};
@@ -448,6 +448,10 @@ impl Session for LocalSession {
             }
         };
         Ok(())
+    }
+
+    fn ear(&self) -> Option<Ear> {
+        self.door.as_ref().ok()?.ear()
     }
 
     async fn wait(&mut self, until: &CancellationToken) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use outboard_config::Config;
+use outboard_config::{Backend, Config};
 use outboard_core::blob::BlobRead;
 use outboard_core::{Hash, SessionId};
+use outboard_sandbox::Launcher;
 
 use super::{Local, changes, config_files, environment, launcher};
 use crate::attach::socket;
@@ -67,10 +68,23 @@ pub async fn gc(local: &Local) -> Result<Reclaimed> {
     let cache_bytes = blocking(move || caches.sweep()).await?;
     launcher::container_state(local).sweep(&environment::keys(local)).await?;
     let image_bytes = local.prune_images(false).await?.bytes;
+    sweep_pods(local).await?;
     Ok(Reclaimed {
         bytes: collected.bytes + copy_bytes + vm_bytes + cache_bytes + image_bytes,
         expired,
     })
+}
+
+/// In the cluster that the user's own config chooses. Any other is swept when it is next used.
+async fn sweep_pods(local: &Local) -> Result<()> {
+    let config =
+        outboard_config::load(&local.home, &local.home.config_dir, &Flags::default())?.config;
+    if config.sandbox.backend == Backend::Kubernetes {
+        let swept = launcher::pods(local, &config, super::unobserved()).sweep(&[]).await;
+        swept
+            .map_err(|error| Error::Failed(format!("cannot remove old pods: {}", error.detail)))?;
+    }
+    Ok(())
 }
 
 /// Only the user's own config sets the retention, since it covers every project's sessions. On a

@@ -49,8 +49,10 @@ pub async fn prepare(local: &Local, root: &Path, update: bool, options: &Options
 }
 
 pub async fn examine(local: &Local, config: &Config, observer: Observer) -> Vec<Finding> {
-    if config.sandbox.backend != Backend::Vm || config.check_backend().is_err() {
-        return Vec::new();
+    let limits = limits::of(&config.sandbox);
+    match config.check_backend().map(|()| config.sandbox.backend) {
+        Ok(Backend::Vm) => local.vm(config, observer).examine(&limits).await,
+        Ok(Backend::Kubernetes) => launcher::pods(local, config, observer).examine(limits).await,
+        _ => Vec::new(),
     }
-    local.vm(config, observer).examine(&limits::of(&config.sandbox)).await
 }

@@ -11,7 +11,7 @@ use super::{definitions, files, tools};
 use crate::call::Call;
 use crate::native::laptop;
 use crate::objects::{Kind, items, joined, set_text};
-use crate::team::organizations;
+use crate::team::{Caller, organizations};
 use crate::{Error, Result, work};
 
 /// What a session has in place of an agent and an environment, when the command line begins it.
@@ -141,18 +141,22 @@ pub fn must_have_price(session: &Record, config: &Config, model: &str) -> Result
     }
 }
 
-/// Sharing a session does not lend its owner's secrets. A colleague can still stop it.
+/// A colleague who may not direct a session can still stop it.
 pub fn must_be_allowed_to_send(call: &Call, inputs: &[Input]) -> Result<()> {
-    let session = call.record();
-    let has_secrets = !items(&session.shown["vault_ids"]).is_empty()
-        || session.kept["tokens"].as_object().is_some_and(|tokens| !tokens.is_empty());
     let only_stops = inputs.iter().all(|input| {
         matches!(
             input,
             Input::Interrupt | Input::Confirmation { approved: false, message: None, .. }
         )
     });
-    match has_secrets && !only_stops && !call.caller.owns(session) {
+    if only_stops { Ok(()) } else { must_be_allowed_to_direct(&call.caller, call.record()) }
+}
+
+/// Sharing a session does not lend its owner's secrets.
+pub fn must_be_allowed_to_direct(caller: &Caller, session: &Record) -> Result<()> {
+    let has_secrets = !items(&session.shown["vault_ids"]).is_empty()
+        || session.kept["tokens"].as_object().is_some_and(|tokens| !tokens.is_empty());
+    match has_secrets && !caller.owns(session) {
         true => Err(Error::forbidden(format!(
             "this session has {}'s vaults or tokens, so only they and admins can direct it; fork it to go on without those",
             session.owner

@@ -3,6 +3,7 @@
 //! Nothing of it runs inside: each call passes the session's gate, and goes to the guest. Its
 //! requests carry a sandbox's token in place of a key, so they do not go through the route table.
 
+mod abroad;
 mod access;
 mod address;
 mod connect;
@@ -57,6 +58,10 @@ pub async fn answer(
     request: Request<Incoming>,
     upstream: &Upstream,
 ) -> Response {
+    let request = match abroad::route(app, &address, request).await {
+        abroad::Route::Here(request) => request,
+        abroad::Route::Answered(response) => return response,
+    };
     // Never the query, which may hold a signature.
     let (method, path) = (request.method().clone(), headline(request.uri().path(), 300));
     let (began, live) = (Instant::now(), address.find(app, &request));

@@ -4,14 +4,15 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, Weak};
 
 use axum::body::Body;
-use axum::http::header::{CONNECTION, HOST, UPGRADE};
-use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, Version};
+use axum::http::header::{HOST, UPGRADE};
+use axum::http::{HeaderValue, Request, StatusCode, Uri, Version};
 use axum::response::Response;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use outboard_core::text::headline;
+use outboard_runtime::hop;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
@@ -24,15 +25,6 @@ use crate::{App, lock};
 const TOKEN_HEADER: &str = "e2b-traffic-access-token";
 /// Fewer than the gate lets in, so that visitors cannot keep the owner out.
 const MAX_CONNECTIONS: usize = 128;
-const HOP_BY_HOP: [&str; 7] = [
-    "connection",
-    "keep-alive",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
 /// On our origin these are meant for us, or for a proxy before us.
 const CREDENTIALS: [&str; 4] = ["authorization", "cookie", "x-access-token", "x-api-key"];
 /// A sandbox's page must not act in the name of the server's own origin.
@@ -104,7 +96,8 @@ pub(super) async fn forward(
     }
     *response.version_mut() = Version::HTTP_11;
     let headers = response.headers_mut();
-    strip(headers, switches);
+    let agreed = headers.get(UPGRADE).filter(|_| switches).cloned();
+    hop::strip(headers, agreed);
     if !address.has_own_name {
         headers.remove("set-cookie");
         for (name, value) in ON_OUR_ORIGIN {
@@ -119,7 +112,8 @@ fn prepare(request: &mut Request<Incoming>, live: &Live, address: &Address) -> R
     *request.uri_mut() = target.map(Uri::from).ok_or_else(|| Fault::unserved("CONNECT"))?;
     *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
-    strip(headers, true);
+    let asked = headers.get(UPGRADE).cloned();
+    hop::strip(headers, asked);
     let ours = CREDENTIALS.into_iter().filter(|_| !address.has_own_name);
     for name in [TOKEN_HEADER, ID_HEADER, PORT_HEADER].into_iter().chain(ours) {
         headers.remove(name);
@@ -132,24 +126,6 @@ fn prepare(request: &mut Request<Incoming>, live: &Live, address: &Address) -> R
         }
     }
     Ok(())
-}
-
-/// Removes what concerns only one of the two connections.
-fn strip(headers: &mut HeaderMap, keeps_upgrade: bool) {
-    let upgrade = headers.get(UPGRADE).filter(|_| keeps_upgrade).cloned();
-    let listed = headers.get_all(CONNECTION).iter().filter_map(|names| names.to_str().ok());
-    let listed = Vec::from_iter(listed.flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()));
-    // The body was read by its chunks, whatever length stood beside them.
-    if headers.contains_key("transfer-encoding") {
-        headers.remove("content-length");
-    }
-    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
-    if let Some(protocol) = upgrade {
-        headers.insert(UPGRADE, protocol);
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    }
 }
 
 fn broken(error: &hyper::Error) -> Fault {

@@ -7,7 +7,7 @@ use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use futures_util::stream;
-use outboard_core::text::headline;
+use outboard_core::text::{headline, quote};
 use outboard_core::tool::MAX_COMMAND_BYTES;
 use outboard_runtime::hosted::Act;
 use outboard_wire::process::{Command, Output, Program, SpawnError};
@@ -133,7 +133,7 @@ impl Config {
 
     /// What the rules judge and the log shows: a shell's text, or else the words, quoted.
     fn text(&self) -> String {
-        let words = || Vec::from_iter(self.words().map(|word| quoted(word))).join(" ");
+        let words = || Vec::from_iter(self.words().map(|word| quote(word))).join(" ");
         self.script().map_or_else(words, str::to_owned)
     }
 }
@@ -147,23 +147,15 @@ fn setting(place: Option<&str>, env: &BTreeMap<String, String>) -> String {
     };
     let assignments = env.keys().map(|name| match is_name(name) {
         true => format!("{name}=...; "),
-        false => format!("{}; ", quoted(&format!("{name}=..."))),
+        false => format!("{}; ", quote(&format!("{name}=..."))),
     });
-    place.map(|place| format!("cd {}; ", quoted(place))).into_iter().chain(assignments).collect()
+    place.map(|place| format!("cd {}; ", quote(place))).into_iter().chain(assignments).collect()
 }
 
 /// The home is another name of the workspace.
 fn as_rules_name(path: &str, home: &str) -> String {
     let below = path.strip_prefix(home).filter(|rest| rest.is_empty() || rest.starts_with('/'));
     below.map_or(path.to_owned(), |rest| format!("{}{rest}", Area::Workspace.mount_point()))
-}
-
-fn quoted(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,+@".contains(c);
-    match !word.is_empty() && word.chars().all(is_plain) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
 }
 
 fn keepalive() -> Value {

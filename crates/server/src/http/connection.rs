@@ -7,22 +7,29 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Sleep, sleep, timeout};
+use tokio_rustls::server::TlsStream;
+use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::Tls;
 use crate::App;
+use crate::cluster::{FromPeer, PROTOCOL};
 use crate::envd::{self, Address, Upstream};
 
 const MAX_CONNECTIONS: u32 = 10_000;
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// The first byte of TLS, with which no request begins.
+const TLS_HANDSHAKE: u8 = 0x16;
 /// After a failure to accept, such as for want of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -39,17 +46,17 @@ pub async fn accept(
             (Ok((socket, _)), Ok(place)) => {
                 _ = socket.set_nodelay(true);
                 let (app, router) = (Arc::clone(app), router.clone());
-                let patience = app.settings.patience;
-                let stream = Impatient { stream: socket, patience, stalled: None };
                 let tls = tls.as_mut().map(|tls| tls.acceptor(app.settings.log));
                 tokio::spawn(async move {
-                    match tls {
-                        None => converse(&app, router, stream).await,
-                        Some(tls) => {
-                            if let Ok(Ok(stream)) = timeout(patience, tls.accept(stream)).await {
-                                converse(&app, router, stream).await;
-                            }
+                    let greeting = timeout(app.settings.patience, greet(&app, socket, tls));
+                    match app.stopping.run_until_cancelled(greeting).await {
+                        Some(Ok(Ok(Greeted::Plain(stream)))) => {
+                            converse(&app, router, stream, None).await;
                         }
+                        Some(Ok(Ok(Greeted::Secure(stream, peer)))) => {
+                            converse(&app, router, stream, peer).await;
+                        }
+                        _ => {}
                     }
                     drop(place);
                 });
@@ -64,17 +71,45 @@ pub async fn accept(
     async move { drop(room.acquire_many(MAX_CONNECTIONS).await) }
 }
 
+enum Greeted {
+    Plain(Impatient<TcpStream>),
+    Secure(Box<TlsStream<Impatient<TcpStream>>>, Option<FromPeer>),
+}
+
+/// Other nodes speak their own TLS on this port, whatever clients speak.
+async fn greet(app: &App, socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Greeted> {
+    let (of_nodes, mut first) = (app.cluster.tls(), [0]);
+    if tls.is_none() && of_nodes.is_some() {
+        socket.peek(&mut first).await?;
+    }
+    let stream = Impatient { stream: socket, patience: app.settings.patience, stalled: None };
+    if tls.is_none() && first != [TLS_HANDSHAKE] {
+        return Ok(Greeted::Plain(stream));
+    }
+    let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
+    let is_node = start.client_hello().alpn().is_some_and(|mut all| all.any(|it| it == PROTOCOL));
+    let config = if is_node { of_nodes } else { tls.map(|tls| Arc::clone(tls.config())) };
+    let stream = start.into_stream(config.ok_or(io::ErrorKind::InvalidData)?).await?;
+    Ok(Greeted::Secure(Box::new(stream), is_node.then_some(FromPeer)))
+}
+
 async fn converse(
     app: &Arc<App>,
     router: Router,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: Option<FromPeer>,
 ) {
     let (patience, stream) = (app.settings.patience, TokioIo::new(stream));
     let upstream = Upstream::default();
-    let service = service_fn(|request| async {
-        match Address::of(&request, app.settings.sandbox_domain.as_deref()) {
-            Some(address) => Ok(envd::answer(app, address, request, &upstream).await),
-            None => router.clone().oneshot(request).await,
+    let service = service_fn(|mut request: Request<Incoming>| {
+        if let Some(peer) = peer {
+            request.extensions_mut().insert(peer);
+        }
+        async {
+            match Address::of(&request, app.settings.sandbox_domain.as_deref()) {
+                Some(address) => Ok(envd::answer(app, address, request, &upstream).await),
+                None => router.clone().oneshot(request).await,
+            }
         }
     });
     let mut builder = http1::Builder::new();

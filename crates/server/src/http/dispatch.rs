@@ -14,20 +14,29 @@ use serde_json::{Value, json};
 use super::idempotency::{self, Attempt};
 use super::{Asker, body};
 use crate::call::{Call, Reply};
+use crate::cluster::{FromPeer, Home, find_home};
 use crate::objects::Kind;
 use crate::routes::{Need, Route, Takes};
 use crate::team::{self, Caller};
-use crate::{App, Error, Result};
+use crate::{App, Error, Result, attach, laptop, work};
 
 /// How often a handler runs again because another request changed its records first.
 const MAX_RACES: u32 = 20;
 
 pub async fn answer(app: Arc<App>, route: &'static Route, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
+    if route.need != Need::Anyone
+        && let Err(error) = app.cluster.must_have_lease().await
+    {
+        return error.into_response();
+    }
     let caller = match head.extensions.remove::<Caller>() {
         Some(caller) => Ok(caller),
         None if route.need == Need::Anyone => Caller::nobody(&app),
-        None => team::authenticate(&app, key(&head.headers)).await,
+        None => {
+            let of_a_socket = attach::key(&head.headers);
+            team::authenticate(&app, key(&head.headers).or(of_a_socket.as_deref())).await
+        }
     };
     let caller = match caller {
         Ok(caller) => caller,
@@ -68,8 +77,27 @@ async fn serve(
         headers: head.headers,
         content_type: String::new(),
         body: Bytes::new(),
+        upgrade: Default::default(),
     };
     call.content_type = call.header("content-type").unwrap_or_default().to_owned();
+    let mut _home = None;
+    if route.is_at_home
+        && call.app.cluster.node().is_some()
+        && check(&mut call, route).await.is_ok()
+    {
+        let (id, peer) = (work::log_id(&call.found[0])?, head.extensions.get::<FromPeer>());
+        match find_home(&call.app, id, peer.is_some()).await? {
+            Home::Here(claim) => _home = Some(claim),
+            Home::There(line) => {
+                let mut request = Request::new(body);
+                (*request.method_mut(), *request.uri_mut()) = (head.method, head.uri);
+                *request.headers_mut() = std::mem::take(&mut call.headers);
+                let upgrade = head.extensions.remove();
+                return place.leave_with(line.send(&call.app, request, upgrade).await?);
+            }
+        }
+    }
+    call.upgrade = std::sync::Mutex::new(head.extensions.remove());
     let is_a_callers_write = route.writes() && route.need != Need::Anyone;
     let reply = if is_a_callers_write && call.headers.contains_key(idempotency::HEADER) {
         // A repeat is answered before the path is looked up: the first may have deleted its record.
@@ -93,6 +121,9 @@ async fn check(call: &mut Call, route: &Route) -> Result<()> {
     let mut texts = call.parameters.values().chain(call.query.iter().map(|(_, value)| value));
     if texts.any(|text| text.contains('\0')) {
         return Err(Error::invalid("the path and the query cannot hold a NUL"));
+    }
+    if call.app.is_laptop() {
+        laptop::must_serve(route)?;
     }
     authorize(call, route).await?;
     if call.headers.contains_key("anthropic-workspace-id") {

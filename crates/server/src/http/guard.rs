@@ -51,7 +51,13 @@ impl Guard {
             ));
         };
         let is_friendly = |origin: &str| {
-            self.public.iter().chain([&own]).any(|url| url.origin().ascii_serialization() == origin)
+            // A page of this server's, whether or not it came over TLS.
+            origin.strip_prefix("https://") == hosts.first().copied()
+                || self
+                    .public
+                    .iter()
+                    .chain([&own])
+                    .any(|it| it.origin().ascii_serialization() == origin)
         };
         match headers.get_all(ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(is_friendly)) {
             true => Ok(()),

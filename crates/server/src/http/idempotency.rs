@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
@@ -11,6 +12,7 @@ use outboard_runtime::hosted::{Change, Member, Query, Record};
 use serde_json::{Value, json};
 
 use crate::call::{Call, Reply};
+use crate::cluster::Claim;
 use crate::objects::{Kind, now};
 use crate::seal::{Sealer, sha256};
 use crate::{Error, Result, lock};
@@ -20,6 +22,8 @@ const MAX_KEY_CHARS: usize = 255;
 const KEPT_MICROSECONDS: i64 = 24 * 3600 * 1_000_000;
 /// With each new one, so that old ones go faster than new ones come.
 const SWEPT: usize = 8;
+/// While another node has the first request.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 type Turn = tokio::sync::Mutex<()>;
 
@@ -42,6 +46,7 @@ pub struct Attempt {
     /// Not yet stored.
     record: Record,
     turn: Arc<Turn>,
+    claim: Claim,
     sealer: Sealer,
 }
 
@@ -56,11 +61,15 @@ impl Attempt {
         let record =
             Record { id: digest("id"), kept, ..Kind::Write.record(&call.caller.name, json!({})) };
         let (member, turn) = (Arc::clone(&call.caller.member), call.app.writes.turn(&record.id));
-        Ok(Attempt { member, record, turn, sealer: Sealer::under(&secret) })
+        let claim = call.app.cluster.claim(Kind::Write.name(), &record.id);
+        Ok(Attempt { member, record, turn, claim, sealer: Sealer::under(&secret) })
     }
 
     pub async fn once(self, write: impl Future<Output = Result<Reply>>) -> Result<Reply> {
         let (_turn, records) = (self.turn.lock().await, self.member.records());
+        while self.claim.take().await?.is_some() {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
         if let Some(earlier) = records.get(Kind::Write.name(), &self.record.id).await? {
             return self.repeat(&earlier);
         }

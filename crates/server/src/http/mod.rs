@@ -42,7 +42,7 @@ struct Asker {
 }
 
 fn router(app: &Arc<App>) -> Router {
-    let mut router = Router::new();
+    let mut router = crate::console::router(app);
     for route in ROUTES {
         let method = Method::from_bytes(route.method.as_bytes()).ok();
         let method = method.and_then(|method| MethodFilter::try_from(method).ok());
@@ -92,6 +92,9 @@ async fn frame(app: Arc<App>, request: Request, next: Next) -> Response {
         Ok(()) => next.run(request).await,
         Err(error) => error.into_response(),
     };
+    // The answer of another node has its id in that node's log.
+    let theirs = response.headers().get("request-id").and_then(|id| id.to_str().ok());
+    let id = theirs.map_or(id, str::to_owned);
     let route = response.extensions_mut().remove::<&Route>();
     let asker = response.extensions_mut().remove::<Asker>();
     if let Some(mut error) = response.extensions_mut().remove::<Error>() {
@@ -119,12 +122,17 @@ async fn frame(app: Arc<App>, request: Request, next: Next) -> Response {
             "user": asker.as_ref().map(|asker| &asker.user),
         }));
     }
+    // Only the console's own files have others.
+    for (name, usual) in [
+        ("cache-control", "no-store"),
+        ("content-security-policy", "default-src 'none'; frame-ancestors 'none'; sandbox"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(usual));
+    }
     let always = [
         ("request-id", id.as_str()),
-        ("cache-control", "no-store"),
         ("referrer-policy", "no-referrer"),
         ("x-content-type-options", "nosniff"),
-        ("content-security-policy", "default-src 'none'; frame-ancestors 'none'; sandbox"),
     ];
     (always, response).into_response()
 }

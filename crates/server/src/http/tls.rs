@@ -14,6 +14,7 @@ use crate::{Error, Result};
 /// The chain and the key, in PEM.
 type Files = [PathBuf; 2];
 
+#[derive(Clone)]
 pub struct Tls {
     files: Files,
     changed: [Option<SystemTime>; 2],

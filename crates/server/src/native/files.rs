@@ -1,35 +1,51 @@
 //! A session's files at any step, what changed between two, and the export.
 
 use outboard_core::blob::BlobRead;
-use outboard_core::history::ends;
 use outboard_core::memory::mounts::{absolute, below};
 use outboard_core::{EventId, Hash};
 use outboard_protocol::sessions::{Change, ChangedFile, Changes, DirectoryEntry, Item};
-use outboard_runtime::service::{ChangeKind, Span};
+use outboard_runtime::service::ChangeKind;
 use outboard_wire::scan::Area;
 use outboard_workspace::tree::{self, Node, Tree};
 use serde_json::{Value, json};
 
 use super::memory::Desk;
+use super::past::Past;
 use super::{blocking, download, spool, subject};
 use crate::call::{Call, Reply};
+use crate::objects::Kind;
 use crate::{Error, Result, paging, work};
 
-pub const SPAN: &[&str] = &["agent", "from", "to", "since"];
+pub const SPAN: &[&str] = &["agent", "from", "to", "since", "against"];
 pub const PLACE: &[&str] = &["agent", "step", "path"];
 
-fn span(call: &Call) -> Result<Span> {
-    Ok(Span { from: call.parsed("from")?, to: call.parsed("to")? })
+/// The checkpoints to compare. With `against`, the first is of that session.
+async fn span(call: &Call) -> Result<(Hash, Hash)> {
+    let (store, from) = (call.caller.member.store(), call.parsed("from")?);
+    let past = Past::of(store, subject(call).await?).await?;
+    let first = match call.query("against") {
+        Some(other) => {
+            let other = work::log_id(&call.find(Kind::Session, other).await?)?;
+            Past::of(store, other).await?.checkpoint(from).await?
+        }
+        None => past.starting_checkpoint(from).await?,
+    };
+    let none = || Error::invalid("the session kept no files; `exec` keeps them only with --apply");
+    first.zip(past.checkpoint(call.parsed("to")?).await?).ok_or_else(none)
 }
 
 /// An event, as `SESSION-SEQ`, from which the span runs to the present.
 fn since(call: &Call) -> Result<Option<EventId>> {
-    let is_alone = call.query("from").or(call.query("to")).is_none();
+    let is_alone = call.query("from").or(call.query("to")).or(call.query("against")).is_none();
     let read = |text: &str| {
         let (session, seq) = text.split_once('-').filter(|_| is_alone)?;
         Some(EventId { session: session.parse().ok()?, seq: seq.parse().ok()? })
     };
-    let wrong = || Error::invalid("since is an event's SESSION-SEQ, and goes without from and to");
+    let wrong = || {
+        Error::invalid(
+            "since is an event's SESSION-SEQ, and goes without from and to, and without against",
+        )
+    };
     call.query("since").map(|text| read(text).ok_or_else(wrong)).transpose()
 }
 
@@ -41,7 +57,11 @@ pub async fn changes(call: &Call) -> Result<Value> {
     let (member, id) = (&call.caller.member, subject(call).await?);
     let changes = match since(call)? {
         Some(event) => member.changes_since(id, event).await?,
-        None => member.service().changes(id, span(call)?).await?,
+        None => {
+            let ((from, to), blobs) = (span(call).await?, member.store().blobs());
+            let compare = move || outboard_workspace::changes(&*blobs, &from, &to);
+            blocking(compare).await?.map_err(outboard_runtime::Error::from)?
+        }
     };
     let files = changes.into_iter().map(|it| {
         let change = match it.kind {
@@ -61,11 +81,15 @@ pub async fn changes(call: &Call) -> Result<Value> {
 }
 
 pub async fn patch(call: &Call) -> Result<Reply> {
-    let (file, out) = spool(call)?;
+    let (file, mut out) = spool(call)?;
     let (member, id) = (&call.caller.member, subject(call).await?);
     match since(call)? {
         Some(event) => member.patch_since(id, event, out).await?,
-        None => member.service().patch(id, span(call)?, out).await?,
+        None => {
+            let ((from, to), blobs) = (span(call).await?, member.store().blobs());
+            let write = move || outboard_workspace::write_patch(&*blobs, &from, &to, &mut out);
+            blocking(write).await?.map_err(outboard_runtime::Error::from)?;
+        }
     }
     download(file)
 }
@@ -90,10 +114,9 @@ async fn node(call: &Call) -> Result<(String, Node)> {
         .find_map(|area| Some((area, below(&path, area.mount_point())?.to_owned())));
     let (area, rest) =
         found.ok_or_else(|| Error::invalid("path must be in /workspace or /mnt/session"))?;
-    let span = ends(&super::history(call).await?, None, call.parsed("step")?);
-    let (_, checkpoint) = span
-        .map_err(outboard_runtime::Error::from)?
-        .ok_or_else(|| Error::missing("file", &path))?;
+    let past = Past::of(call.caller.member.store(), subject(call).await?).await?;
+    let checkpoint = past.checkpoint(call.parsed("step")?).await?;
+    let checkpoint = checkpoint.ok_or_else(|| Error::missing("file", &path))?;
     let blobs = call.caller.member.store().blobs();
     let look = |blobs: &dyn BlobRead, checkpoint: &Hash, area, rest: &str| {
         tree::lookup(blobs, &tree::area(blobs, checkpoint, area)?, rest.as_bytes())

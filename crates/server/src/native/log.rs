@@ -3,33 +3,30 @@
 use std::sync::Arc;
 
 use futures_util::stream;
-use outboard_core::event::Event;
+use outboard_core::event::{Body, Event};
 use outboard_core::history::{Describer, Entry};
 use outboard_core::{EventId, SessionId};
 use outboard_protocol::sessions::News;
 use outboard_runtime::hosted::Member;
-use serde_json::Value;
-use tokio::sync::Semaphore;
+use serde_json::{Value, json};
 
-use super::{PING, blocking, frame};
+use super::past::{Past, Placed, mentioned};
+use super::{PING, WHOLE_LOGS, blocking, frame, timeline};
 use crate::call::{Call, Reply};
 use crate::work::{self, Follower, Heard};
 use crate::{Error, Result, paging};
 
-/// How many whole logs are in memory at once, however many clients connect again together.
-static READERS: Semaphore = Semaphore::const_new(2);
-
-/// Does `work`, off the async threads, on what led to the session's present. With `abandoned`, it
-/// also gets what rewinds left behind.
+/// Does `work`, off the async threads, on what led to the session's present and on what rewinds
+/// left behind.
 async fn with_log<T: Send + 'static>(
     member: &Member,
-    (id, abandoned): (SessionId, bool),
+    id: SessionId,
     work: impl FnOnce(Vec<Event>) -> T + Send + 'static,
 ) -> Result<T> {
-    let _place = READERS.acquire().await.map_err(Error::internal)?;
+    let _place = WHOLE_LOGS.acquire().await.map_err(Error::internal)?;
     let mut log = member.store().history(id).await?;
     let own = log.iter().filter(|event| event.id.session == id).count() as u64;
-    if abandoned && log.last().is_some_and(|last| last.id.seq + 1 != own) {
+    if log.last().is_some_and(|last| last.id.seq + 1 != own) {
         log.retain(|event| event.id.session != id);
         log.extend(member.store().events(id).await?);
     }
@@ -37,8 +34,35 @@ async fn with_log<T: Send + 'static>(
 }
 
 pub async fn list(call: &Call) -> Result<Value> {
-    let (limit, abandoned) = (super::limit(call)?, call.parsed("abandoned")?.unwrap_or(false));
-    let (id, after) = (super::subject(call).await?, paging::place::<EventId>(call)?);
+    let (limit, id) = (super::limit(call)?, super::subject(call).await?);
+    if call.parsed("abandoned")?.unwrap_or(false) {
+        return list_all(call, id, limit).await;
+    }
+    let past = Past::of(call.caller.member.store(), id).await?;
+    let _place = WHOLE_LOGS.acquire().await.map_err(Error::internal)?;
+    let placed = match paging::place::<String>(call)? {
+        None => past.oldest(limit).await?,
+        Some(last) => {
+            let last = timeline::place(&last).ok_or_else(paging::bad_cursor)?;
+            let found = past.around_place(last, (0, limit)).await?;
+            let (mut placed, index) = found.ok_or_else(paging::bad_cursor)?;
+            placed.split_off(index + 1)
+        }
+    };
+    blocking(move || {
+        let position = |it: &Placed| timeline::position(it.place());
+        let rest = placed.last().filter(|last| last.entry.event.id != past.head).map(position);
+        let mut page = super::page(limit, placed, position);
+        if page["next_page"].is_null() {
+            page["next_page"] = rest.map(paging::cursor).into();
+        }
+        page
+    })
+    .await
+}
+
+async fn list_all(call: &Call, id: SessionId, limit: usize) -> Result<Value> {
+    let after = paging::place::<EventId>(call)?;
     let page = move |log: Vec<Event>| {
         let found = after.map(|last| log.iter().position(|event| event.id == last));
         let start = found.map_or(Some(0), |at| Some(at? + 1)).ok_or_else(paging::bad_cursor)?;
@@ -51,7 +75,7 @@ pub async fn list(call: &Call) -> Result<Value> {
         });
         Ok(super::page(limit, entries, |entry: &Entry| entry.event.id))
     };
-    with_log(&call.caller.member, (id, abandoned), page).await?
+    with_log(&call.caller.member, id, page).await?
 }
 
 /// An event's id is its `seq`, so a reconnection misses none and repeats none.
@@ -107,17 +131,43 @@ impl Reader {
                 frame("news", &News::streamed(*session, delta.clone()))
             }
             work::News::Warning(text) => frame("news", &News::Warning { text: text.clone() }),
+            work::News::Frozen => frame("sandbox", &json!({ "state": "frozen" })),
+            work::News::Thawed => frame("sandbox", &json!({ "state": "thawed" })),
+            work::News::Preparing(text) => {
+                frame("sandbox", &json!({ "state": "preparing", "text": text }))
+            }
             _ => PING.to_owned(),
         }))
     }
 
     async fn logged(&mut self, event: Event) -> Result<String> {
-        let EventId { session, seq } = event.id;
-        let parent = event.parent;
-        if parent != self.describer.head() {
-            let go_back = move |log: Vec<Event>| Describer::at(&log, parent);
-            self.describer = with_log(&self.member, (session, true), go_back).await?;
+        let follows = event.parent == self.describer.head();
+        if !follows || mentioned(&event.body).is_some_and(|call| !self.describer.knows(call)) {
+            let steps = match event.body {
+                Body::Forked { step, .. } | Body::Rewound { step } => Some(step),
+                _ => follows.then(|| self.describer.steps()),
+            };
+            self.describer = describer_for(&self.member, &event, steps).await?;
         }
+        let seq = event.id.seq;
         Ok(format!("id: {seq}\n{}", frame("entry", &self.describer.describe(event))))
+    }
+}
+
+/// `steps` were done before the event, if that is known.
+async fn describer_for(member: &Member, event: &Event, steps: Option<u64>) -> Result<Describer> {
+    let (session, parent) = (event.id.session, event.parent);
+    let past = Past::of(member.store(), session).await?;
+    let steps = match (steps, parent) {
+        (None, Some(parent)) => {
+            let found = past.around_seq(parent.seq, (0, 0)).await?;
+            found.map(|(placed, index)| placed[index].steps)
+        }
+        _ => steps,
+    };
+    match steps {
+        Some(steps) => past.describer_for(event, steps).await,
+        // A rewind has left it behind, where there are no milestones.
+        None => with_log(member, session, move |log| Describer::at(&log, parent)).await,
     }
 }

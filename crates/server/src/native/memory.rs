@@ -6,6 +6,7 @@ use std::path::Path;
 use outboard_config::MemoryConfig;
 use outboard_core::memory::mounts::{self, absolute};
 use outboard_core::memory::{self, Access, Mounts, check_path, check_store};
+use outboard_protocol::console::Store;
 use outboard_protocol::memory::{
     Authored, Blame, BlamedLine, Head, Reader, Readers, Stores, Version,
 };
@@ -16,12 +17,13 @@ use serde_json::{Value, json};
 
 use crate::call::{Call, parse};
 use crate::objects::{Kind, check_count, check_length};
+use crate::routes::Need;
 use crate::team::organizations;
 use crate::{Error, Result, paging};
 
 pub const PROJECT: &[&str] = &["project"];
 pub const PLACE: &[&str] = &["project", "store", "path"];
-pub const FILTERS: &[&str] = &["session", "kind", "open", "after", "until", "order"];
+pub const FILTERS: &[&str] = &["session", "kind", "open", "after", "until", "order", "contents"];
 /// Versions come with their contents, so they are read a few at a time.
 const BATCH: usize = 64;
 
@@ -38,12 +40,18 @@ impl<'a> Desk<'a> {
         let project = call.query("project");
         project.iter().try_for_each(|name| check_length("project", name, 1..=400))?;
         let mut policy = organizations::ceiling(&call.app, &call.caller.organization).await?.memory;
+        let memory = call.caller.member.memory();
+        let (own_project, person) = match call.app.is_laptop() {
+            true => (policy.project_name.take(), memory.person()),
+            false => (None, call.caller.name.as_str()),
+        };
+        let project = project.or(own_project.as_deref());
         policy.project_name = Some(project.unwrap_or_default().to_owned());
-        let Mounts(mut table) = mount_table(Path::new("/nonexistent"), &policy, &call.caller.name);
+        let Mounts(mut table) = mount_table(Path::new("/nonexistent"), &policy, person);
         table.retain(|mount| project.is_some() || mount.path != mounts::PROJECT);
         // They would name the server's own directories.
         table.iter_mut().for_each(|mount| mount.aliases.clear());
-        Ok(Desk { call, memory: call.caller.member.memory(), mounts: Mounts(table), policy })
+        Ok(Desk { call, memory, mounts: Mounts(table), policy })
     }
 
     /// The policy binds members as it does their agents, or a laptop could write as its user what it
@@ -133,6 +141,16 @@ impl<'a> Desk<'a> {
     pub fn show(&self, version: memory::Version) -> Version {
         Version::new(version, &self.mounts)
     }
+
+    /// As a list shows it. `contents=false` leaves the text out.
+    fn lister(&self) -> Result<impl Fn(memory::Version) -> Version> {
+        let with_contents = self.call.parsed("contents")?.unwrap_or(true);
+        Ok(move |version| {
+            let mut shown = self.show(version);
+            shown.file.iter_mut().filter(|_| !with_contents).for_each(|file| file.content.clear());
+            shown
+        })
+    }
 }
 
 fn must_be_plain(path: &str) -> Result<()> {
@@ -152,13 +170,30 @@ pub async fn stores(call: &Call) -> Result<Value> {
     Ok(json!(Stores { clock: desk.memory.clock().await?, mounts }))
 }
 
+/// The caller's usual ones are listed even while they are empty.
+pub async fn readable(call: &Call) -> Result<Value> {
+    let (desk, mut data) = (Desk::new(call).await?, Vec::new());
+    let mut sizes = BTreeMap::from_iter(desk.mounts.stores().into_iter().map(|it| (it, (0, 0))));
+    sizes
+        .extend(desk.memory.stores().await?.into_iter().map(|it| (it.store, (it.files, it.bytes))));
+    let may_write =
+        call.caller.may(Need::Member, None).and(call.caller.must_have_scope("memory", true));
+    let most = if may_write.is_ok() { Access::ReadWrite } else { Access::ReadOnly };
+    let after = paging::place::<String>(call)?.unwrap_or_default();
+    for (store, (files, bytes)) in sizes.into_iter().filter(|(store, _)| *store > after) {
+        let access = desk.access(&store).await?.min(most);
+        data.extend((access > Access::Off).then_some(Store { store, access, files, bytes }));
+    }
+    Ok(super::page(super::limit(call)?, data, |last| last.store.clone()))
+}
+
 pub async fn files(call: &Call) -> Result<Value> {
     let desk = Desk::new(call).await?;
     let (Place { store, path }, limit) = (desk.asked_place().await?, super::limit(call)?);
     let (at, after) = paging::place(call)?
         .map_or((number(call, "at")?, String::new()), |(at, after)| (Some(at), after));
     let snapshot = desk.memory.files(&[store], &path, at).await?;
-    let files = snapshot.versions.into_iter().filter(|it| it.path > after).map(|it| desk.show(it));
+    let files = snapshot.versions.into_iter().filter(|it| it.path > after).map(desk.lister()?);
     Ok(super::page(limit, files, |last| (snapshot.clock, last.path.clone())))
 }
 
@@ -226,7 +261,7 @@ pub async fn log(call: &Call) -> Result<Value> {
             break;
         }
     }
-    Ok(super::page(limit, found.into_iter().map(|it| desk.show(it)), |last| last.number))
+    Ok(super::page(limit, found.into_iter().map(desk.lister()?), |last| last.number))
 }
 
 pub async fn readers(call: &Call) -> Result<Value> {

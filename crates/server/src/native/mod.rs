@@ -6,11 +6,18 @@ pub mod audit;
 pub mod blobs;
 mod calls;
 pub mod files;
+pub mod forks;
 pub mod laptop;
 pub mod log;
 pub mod memory;
+mod past;
+pub mod rehearsal;
+mod search;
 pub mod sessions;
+pub mod tasks;
+pub mod timeline;
 pub mod uploads;
+pub mod usage;
 
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -20,12 +27,13 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use futures_util::{Stream, StreamExt, stream};
 use outboard_core::SessionId;
-use outboard_core::event::Event;
 use outboard_protocol::Page;
 use outboard_runtime::hosted::{Record, StoreError};
 use outboard_runtime::service::SessionRow;
+pub use search::FILTERS as SEARCH;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use crate::call::{Call, Reply};
 use crate::objects::Kind;
@@ -39,6 +47,9 @@ const PAGE_BYTES: usize = 16 << 20;
 const PIECE_BYTES: u64 = 256 << 10;
 /// A comment, which shows both sides that a quiet stream still lives.
 const PING: &str = ":\n\n";
+
+/// How many whole logs are in memory at once, however many clients ask together.
+static WHOLE_LOGS: Semaphore = Semaphore::const_new(2);
 
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)
@@ -63,10 +74,6 @@ async fn subject(call: &Call) -> Result<SessionId> {
     };
     let found = visible(call, agent).await?.filter(|(record, _)| record.id == call.record().id);
     found.map(|_| agent).ok_or_else(|| Error::missing("sub-agent", &agent.to_string()))
-}
-
-async fn history(call: &Call) -> Result<Vec<Event>> {
-    Ok(call.caller.member.store().history(subject(call).await?).await?)
 }
 
 fn limit(call: &Call) -> Result<usize> {

@@ -15,13 +15,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::search::Search;
 use super::{calls, visible};
 use crate::agents::{listing, session_record};
 use crate::call::Call;
 use crate::objects::Kind;
-use crate::{Error, Result, paging, work};
+use crate::{Error, Result, laptop, paging, work};
 
 pub const FILTERS: &[&str] = &["prefix", "with_agents"];
+/// How many sessions a search reads at a time, and in one request.
+const BATCH: usize = 200;
+const MAX_SEARCHED: usize = 2000;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +39,8 @@ pub(super) async fn present(call: &Call, record: &Record, mut row: SessionRow) -
     // The log has a directory of the server's.
     row.summary.root = native("root").unwrap_or_default();
     let has_stopped = row.summary.parent.is_some() && row.summary.outcome.is_some();
+    let is_at_work = row.summary.outcome.is_none() && !row.summary.title.is_empty();
+    let runs_in_a_terminal = call.app.is_laptop() && row.owner.is_some() && is_at_work;
     Ok(Session {
         id: record.id.clone(),
         log_id: row.id,
@@ -42,7 +48,8 @@ pub(super) async fn present(call: &Call, record: &Record, mut row: SessionRow) -
         updated_at: row.updated_at,
         owner: record.owner.clone(),
         is_shared: !record.is_private,
-        is_running: !has_stopped && work::is_running(&call.caller.member, record).await?,
+        is_running: runs_in_a_terminal
+            || !has_stopped && work::is_running(&call.caller.member, record).await?,
         project: native("project"),
         summary: row.summary,
     })
@@ -56,26 +63,54 @@ pub async fn list(call: &Call) -> Result<Value> {
     let (store, mut found, mut next_page) = (call.caller.member.store(), Vec::new(), None);
     if let Some(prefix) = call.query("prefix") {
         for id in beginning_with(call, prefix).await? {
-            found.extend(visible(call, id).await?);
+            if let Some((record, row)) = visible(call, id).await? {
+                found.push((present(call, &record, row).await?, record));
+            }
         }
     } else {
-        let query = call.visible(Query { with_archived: true, ..Kind::Session.below("") });
-        let records;
-        (records, next_page) = paging::records(call, call.records(), query).await?;
-        let ids = records.iter().map(work::log_id).collect::<Result<_>>()?;
-        let rows = store.sessions_among(ids).await?.into_iter();
-        let mut rows: HashMap<_, _> = rows.map(|row| (work::record_id(row.id), row)).collect();
-        found.extend(records.into_iter().filter_map(|it| rows.remove(&it.id).map(|row| (it, row))));
+        (found, next_page) = search(call).await?;
     }
     let (with_agents, mut data) = (call.parsed("with_agents")?.unwrap_or(false), Vec::new());
-    for (record, row) in found {
-        let below = Filter { parent: Some(row.id), ..Filter::default() };
-        let agents = if with_agents { store.sessions(&below).await? } else { Vec::new() };
-        for row in agents.into_iter().chain([row]) {
+    for (session, record) in found {
+        let below = Filter { parent: Some(session.log_id), ..Filter::default() };
+        for row in if with_agents { store.sessions(&below).await? } else { Vec::new() } {
             data.push(present(call, &record, row).await?);
         }
+        data.push(session);
     }
     Ok(json!(Page { data, next_page }))
+}
+
+/// One page, and the cursor of the next.
+async fn search(call: &Call) -> Result<(Vec<(Session, Record)>, Option<String>)> {
+    let (search, limit) = (Search::of(call)?, paging::limit(call, paging::USUAL_LIMIT)?);
+    let owner = call.query("owner").map(str::to_owned);
+    let all = Query { with_archived: true, owner, ..Kind::Session.below("") };
+    let mut query = paging::query(call, call.visible(all))?;
+    let (mut found, mut searched) = (Vec::new(), 0);
+    while searched < MAX_SEARCHED {
+        let batch = if search.is_empty() { limit + 1 - found.len() } else { BATCH };
+        let records = call.records().list(Query { limit: Some(batch), ..query.clone() }).await?;
+        let (ids, is_last) = (records.iter().map(work::log_id), records.len() < batch);
+        let ids = ids.collect::<Result<_>>()?;
+        let rows = call.caller.member.store().sessions_among(ids).await?.into_iter();
+        let mut rows: HashMap<_, _> = rows.map(|row| (work::record_id(row.id), row)).collect();
+        for record in records {
+            if found.len() == limit {
+                return Ok((found, query.after.map(paging::cursor)));
+            }
+            query.after = Some((record.created, record.id.clone()));
+            if let Some(row) = rows.remove(&record.id).filter(|row| search.may_fit(&record, row)) {
+                let session = present(call, &record, row).await?;
+                found.extend(search.fits(&session).then_some((session, record)));
+            }
+        }
+        if is_last {
+            return Ok((found, None));
+        }
+        searched += batch;
+    }
+    Ok((found, query.after.map(paging::cursor)))
 }
 
 async fn beginning_with(call: &Call, prefix: &str) -> Result<Vec<SessionId>> {
@@ -89,13 +124,14 @@ async fn beginning_with(call: &Call, prefix: &str) -> Result<Vec<SessionId>> {
     }
 }
 
-/// `known` is the `seq` of an event that the client has seen, which saves reading those before it.
+/// `known` is the `seq` of an event that the client has seen, and that the log must have.
 pub async fn head(call: &Call) -> Result<Value> {
     let (record, known) = (call.record(), call.parsed::<u32>("known")?.unwrap_or(0));
-    let since =
-        call.caller.member.store().events_since(work::log_id(record)?, known.into()).await?;
-    let last = since.last().ok_or_else(|| Error::missing("event", &known.to_string()))?;
-    Ok(json!(Head { event: last.id, session: present_new(call, record).await? }))
+    let (event, _) = call.caller.member.store().latest(work::log_id(record)?).await?;
+    if event.seq < known.into() {
+        return Err(Error::missing("event", &known.to_string()));
+    }
+    Ok(json!(Head { event, session: present_new(call, record).await? }))
 }
 
 pub async fn send(call: &Call) -> Result<Value> {
@@ -127,6 +163,9 @@ pub async fn send(call: &Call) -> Result<Value> {
             input::Input::Result { approval, texts: vec![message], is_error: true }
         }
     };
+    if call.app.is_laptop() && laptop::pass_on(call, &input).await? {
+        return Ok(json!(Queued { id: String::new() }));
+    }
     let inputs = vec![input];
     session_record::must_be_allowed_to_send(call, &inputs)?;
     let receipts = work::send(&call.app, &call.caller, record, inputs).await?;
@@ -144,12 +183,16 @@ pub async fn approvals(call: &Call) -> Result<Value> {
         if data.len() > limit {
             break;
         }
-        let Some((record, _)) = visible(call, approval.id.0.session).await? else { continue };
+        let Some((record, row)) = visible(call, approval.id.0.session).await? else { continue };
         let queued = work::queued(member, &record.id).await?;
         if record.archived.is_none()
             && queued.iter().all(|(_, it)| it.input.answers() != Some(approval.id))
         {
-            data.push(Waiting { session_id: record.id, approval });
+            let title = match row.summary.parent {
+                Some(parent) => member.store().latest(parent).await?.1.title,
+                None => row.summary.title,
+            };
+            data.push(Waiting { session_id: record.id, title, owner: record.owner, approval });
         }
     }
     Ok(super::page(limit, data, |last| place(&last.approval)))
@@ -184,6 +227,7 @@ pub async fn rewind(call: &Call) -> Result<Value> {
     if revert_memory {
         call.caller.must_have_scope("memory", true)?;
     }
+    laptop::must_be_free(call).await?;
     let _held = work::exclusive(&call.app, &call.caller, record).await?;
     let left = call.caller.member.rewind(work::log_id(record)?, to, revert_memory).await?;
     let memory = left.into_iter().map(|it| LeftBehind {

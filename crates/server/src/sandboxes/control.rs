@@ -73,7 +73,7 @@ pub async fn connect(call: &Call) -> Result<Reply> {
             let owner = Caller::named(app, organization, &session.owner).await?.ok_or_else(gone)?;
             let tenancy = Tenancy::new(&work::brief(app, &owner, &session).await?);
             let secrets = Secrets::new(&tenancy.network, Default::default());
-            let place = places::find_for_new(app, organization, &owner.name)?;
+            let place = places::find_for_new(app, organization, &owner.name).await?;
             Turn::begin(app, organization, &session, (tenancy, secrets), place)?
         }
     };

@@ -44,8 +44,8 @@ pub async fn fork(call: &Call) -> Result<Reply> {
     drop(source);
     for _ in 0..count {
         let forked = async {
-            let place =
-                places::find_for_new(&call.app, &call.caller.organization, &call.caller.name)?;
+            let (app, caller) = (&call.app, &call.caller);
+            let place = places::find_for_new(app, &caller.organization, &caller.name).await?;
             let fork = of(call, from, call.record()).await?;
             let terms = (tenancy.clone(), Secrets::new(&tenancy.network, env.clone()));
             Ok::<_, Error>((start(call, &fork, terms, place, seconds).await?, work::log_id(&fork)?))

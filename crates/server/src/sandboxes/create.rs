@@ -122,7 +122,7 @@ pub async fn create(call: &Call) -> Result<Reply> {
     must_reach(call, &session)?;
     let brief = work::brief(app, owner, &session).await?;
     let terms = asked.terms(&template, &brief)?;
-    let place = places::find_for_new(app, &owner.organization, &owner.name)?;
+    let place = places::find_for_new(app, &owner.organization, &owner.name).await?;
 
     let mut access = if let Template::Snapshot(snapshot) = &template {
         let fork = copies::of(call, snapshots::log(snapshot)?, &session).await?;

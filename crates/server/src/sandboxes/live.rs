@@ -14,6 +14,7 @@ use super::metrics::Samples;
 use super::places::Place;
 use super::tenancy::{Phase, SECOND, Secrets, Tenancy, USUAL_TIMEOUT};
 use super::turn::Turn;
+use crate::cluster::Claim;
 use crate::{App, lock, work};
 
 /// How long a paused sandbox keeps its processes.
@@ -42,6 +43,8 @@ pub struct Live {
     pub(super) due: watch::Sender<Option<i64>>,
     /// It is no longer in the table, and nothing will change it.
     pub(super) retired: CancellationToken,
+    /// Keeps this node its home.
+    pub(super) claim: Mutex<Claim>,
     /// Another key has got its tokens.
     pub(super) entrusted: Notify,
     ports: tokio::sync::Mutex<BTreeMap<u16, Arc<Pass>>>,
@@ -81,6 +84,7 @@ impl Live {
             turn: Arc::default(),
             due: watch::Sender::new(None),
             retired: CancellationToken::new(),
+            claim: Mutex::default(),
             entrusted: Notify::new(),
             ports: Default::default(),
             status: Mutex::new(Status { token: secrets.token.clone(), ..Status::default() }),
@@ -250,5 +254,11 @@ impl Live {
         self.retired.cancel();
         self.shut();
         self.set_place(None);
+        self.leave_to_others();
+    }
+
+    /// Another node can take it on, once its worker here has gone.
+    pub(super) fn leave_to_others(&self) {
+        *lock(&self.claim) = Claim::default();
     }
 }

@@ -27,7 +27,7 @@ use outboard_core::SessionId;
 pub use outboard_runtime::hosted::Barred;
 use outboard_runtime::hosted::{Record, StoreError};
 use tokio_util::sync::CancellationToken;
-pub use warden::resume_all;
+pub use warden::{keep_resuming, keeper, resume_all, take_on};
 
 use crate::call::Call;
 use crate::objects::Kind;
@@ -55,6 +55,12 @@ impl Sandboxes {
     /// While the session's sandbox is to stay, running or halted. It fires when that ends.
     pub fn kept(&self, id: SessionId) -> Option<CancellationToken> {
         self.get(id)?.kept()
+    }
+
+    /// Their sessions and this table refer to each other, so it would never be dropped.
+    pub fn clear(&self) {
+        self.all().iter().for_each(|live| self.retire(live));
+        self.pool.clear();
     }
 
     fn get(&self, id: SessionId) -> Option<Arc<Live>> {
@@ -99,6 +105,7 @@ pub async fn forget(call: &Call, session: &Record) -> Result<()> {
         }
     }
     call.app.sandboxes.get(id).iter().for_each(|live| call.app.sandboxes.retire(live));
+    call.app.cluster.residents.forget(id);
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use super::Live;
+use crate::cluster::Claim;
 use crate::{App, Error, Result, lock};
 
 const WATCHED_PER_PLACE: usize = 3;
@@ -19,6 +20,8 @@ pub struct Places(Arc<Mutex<HashMap<User, usize>>>);
 pub struct Place {
     places: Places,
     user: User,
+    /// One of the user's on all nodes.
+    _seat: Claim,
     /// Fires when the place is given up.
     pub freed: CancellationToken,
 }
@@ -35,7 +38,12 @@ impl Places {
             }
         }
         *counts.entry(user.clone()).or_default() += 1;
-        Ok(Place { places: self.clone(), user, freed: CancellationToken::new() })
+        Ok(Place {
+            places: self.clone(),
+            user,
+            _seat: Claim::default(),
+            freed: CancellationToken::new(),
+        })
     }
 }
 
@@ -49,8 +57,23 @@ impl Drop for Place {
     }
 }
 
+async fn seat(app: &App, mut place: Place, most: usize) -> Result<Option<Place>> {
+    let kind = format!("sandboxes/{}/{}", place.user.0, place.user.1);
+    let Some(seat) = app.cluster.seat(&kind, most).await? else { return Ok(None) };
+    place._seat = seat;
+    Ok(Some(place))
+}
+
+/// For a sandbox that was accepted before, by whichever node.
+pub async fn again(app: &App, organization: &str, owner: &str) -> Result<Option<Place>> {
+    match app.sandboxes.places.take((organization.to_owned(), owner.to_owned()), None) {
+        Ok(place) => seat(app, place, usize::MAX).await,
+        Err(_) => Ok(None),
+    }
+}
+
 /// Paused sandboxes that wait for a request or a time have no place, and yet take memory.
-pub fn find_for_new(app: &App, organization: &str, owner: &str) -> Result<Place> {
+pub async fn find_for_new(app: &App, organization: &str, owner: &str) -> Result<Place> {
     let most = app.settings.sandboxes_per_user.saturating_mul(WATCHED_PER_PLACE);
     let is_theirs = |live: &&Arc<Live>| live.owner == owner && live.organization == organization;
     if lock(&app.sandboxes.live).values().filter(is_theirs).count() >= most {
@@ -58,16 +81,19 @@ pub fn find_for_new(app: &App, organization: &str, owner: &str) -> Result<Place>
             "{owner} has {most} sandboxes that run, or are paused with autoResume or a retention; kill some"
         )));
     }
-    find(app, organization, owner)
+    find(app, organization, owner).await
 }
 
 /// When there is none, the sandbox that has been halted longest gives up its processes.
-pub fn find(app: &App, organization: &str, owner: &str) -> Result<Place> {
+pub async fn find(app: &App, organization: &str, owner: &str) -> Result<Place> {
     let (in_all, of_user) = (app.settings.sandboxes, app.settings.sandboxes_per_user);
     loop {
         let user = (organization.to_owned(), owner.to_owned());
         let is_own = match app.sandboxes.places.take(user, Some((in_all, of_user))) {
-            Ok(place) => return Ok(place),
+            Ok(place) => match seat(app, place, of_user).await? {
+                Some(place) => return Ok(place),
+                None => true,
+            },
             Err(is_own) => is_own,
         };
         let all = app.sandboxes.all().into_iter();

@@ -82,6 +82,10 @@ impl Shelf {
 }
 
 impl Pool {
+    pub fn clear(&self) {
+        drop(std::mem::take(&mut *lock(&self.shelves)));
+    }
+
     fn find(&self, owner: &Caller, brief: &Brief) -> Option<Arc<Shelf>> {
         let mut shelves = lock(&self.shelves);
         let index = shelves.iter().position(|it| it.is_of(owner) && it.brief == *brief)?;

@@ -42,6 +42,8 @@ impl Turn {
     /// `None` if the session is no sandbox, or one that has ended.
     pub async fn take(app: &Arc<App>, organization: &str, id: SessionId) -> Result<Option<Turn>> {
         let (host, name) = (Caller::host(app, organization)?, id.to_string());
+        let home = app.cluster.home(id);
+        home.must_take().await?;
         loop {
             let known = app.sandboxes.get(id).filter(|live| live.organization == organization);
             let guard = match &known {
@@ -63,8 +65,7 @@ impl Turn {
                 continue;
             };
             if tenancy.is_running() && live.kept().is_none() {
-                let user = (organization.to_owned(), record.owner.clone());
-                live.set_place(app.sandboxes.places.take(user, None).ok());
+                live.set_place(places::again(app, organization, &record.owner).await?);
             }
             let is_halted = !tenancy.is_running() && live.kept().is_some();
             let (app, saved) = (Arc::clone(app), Some((tenancy.clone(), secrets.clone())));
@@ -131,6 +132,7 @@ impl Turn {
         self.tenancy.seal(&self.app, &self.live.organization, &self.record.id, &self.secrets);
         (self.record.kept, self.record.updated) = (json!(self.tenancy), now());
         changes.push(Change::Put(self.record.clone()));
+        self.app.cluster.home(self.live.id).must_take().await?;
         self.records().change(changes).await?;
         self.record.revision += 1;
         self.saved = Some((self.tenancy.clone(), self.secrets.clone()));
@@ -181,11 +183,8 @@ impl Turn {
     /// Returns once a sandbox runs, for at least this many seconds.
     pub async fn resume(&mut self, seconds: u32) -> Result<()> {
         if self.live.kept().is_none() {
-            self.live.set_place(Some(places::find(
-                &self.app,
-                &self.live.organization,
-                &self.live.owner,
-            )?));
+            let place = places::find(&self.app, &self.live.organization, &self.live.owner).await?;
+            self.live.set_place(Some(place));
         }
         work::ring(&self.app, &self.live.organization, self.live.id);
         let entrance = self.entrance().await?;
@@ -248,6 +247,7 @@ impl Turn {
             }
         };
         _ = tokio::time::timeout(INTERRUPT_PATIENCE, ended).await;
+        self.app.cluster.residents.forget(self.live.id);
         Ok(self.host.member.forget_sandbox(self.live.id).await?)
     }
 
@@ -265,6 +265,7 @@ impl Turn {
 
 /// `None` if the session has one already.
 fn enlist(app: &Arc<App>, live: Live) -> Option<Arc<Live>> {
+    *lock(&live.claim) = app.cluster.home(live.id);
     let live = match lock(&app.sandboxes.live).entry(live.id) {
         Entry::Occupied(_) => return None,
         Entry::Vacant(free) => Arc::clone(free.insert(Arc::new(live))),

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Caller, FIRST_ORGANIZATION, organizations};
+use super::{Caller, FIRST_ORGANIZATION, HOST_USER, organizations};
 use crate::call::Call;
 use crate::objects::{
     Kind, archived, check_count, check_length, items, joined, now, show, text, time,
@@ -110,9 +110,12 @@ pub async fn first(app: &App, given: Option<&str>) -> Result<Option<String>> {
         )));
     }
     let key = record(FIRST_ORGANIZATION, organizations::FIRST_ADMIN, "first key", &secret);
-    match directory.records().change(vec![Change::Put(key)]).await.map_err(Error::from) {
-        Err(error) if !error.has_lost_a_race() => Err(error),
-        _ => Ok(given.is_none().then_some(secret)),
+    // Of nodes that start together, only one can write this.
+    let once = Record { id: "first key".to_owned(), ..Kind::Seal.record(HOST_USER, json!({})) };
+    let changes = vec![Change::Put(once), Change::Put(key)];
+    match directory.records().change(changes).await.map_err(Error::from) {
+        Err(error) if error.has_lost_a_race() => Ok(None),
+        written => written.map(|()| given.is_none().then_some(secret)),
     }
 }
 

@@ -81,7 +81,7 @@ impl Caller {
     /// `None` if there is no such user, or they were offboarded.
     pub async fn named(app: &App, organization: &str, name: &str) -> Result<Option<Caller>> {
         if app.settings.private.is_some() {
-            return (name == HOST_USER).then(|| private::person(app)).transpose();
+            return Ok(Some(private::person(app)?).filter(|person| person.name == name));
         }
         if check_name(name).is_err() {
             return Ok(None);

@@ -30,6 +30,8 @@ pub struct NewOrganization {
 pub struct PolicyText {
     /// In the form of `outboard.yaml`.
     yaml: String,
+    /// The text that was read before. If another has been stored since, nothing changes.
+    replaces: Option<String>,
 }
 
 pub async fn load(app: &App, name: &str) -> Result<Record> {
@@ -118,15 +120,33 @@ pub async fn grant(call: &Call) -> Result<Value> {
     set(call, call.parameter("organization_id"), "grants").await
 }
 
-async fn set(call: &Call, name: &str, layer: &str) -> Result<Value> {
-    let mut organization = load(&call.app, name).await?;
-    let PolicyText { yaml } = call.json()?;
+/// What the ceiling would be under this policy.
+pub async fn ceiling_under(app: &App, name: &str, policy: &str) -> Result<Config> {
+    check_text(policy, "policy")?;
+    let mut organization = load(app, name).await?;
+    organization.kept["policy"] = policy.into();
+    ceiling_of(app, &organization)
+}
+
+fn check_text(yaml: &str, layer: &str) -> Result<()> {
     if yaml.len() > MAX_POLICY_BYTES {
         return Err(Error::too_large(format!("a policy has at most {MAX_POLICY_BYTES} bytes")));
     }
     // A failed export leaves an empty file, and taking that would lift every rule.
     if yaml.trim_start_matches('\u{feff}').trim().is_empty() {
         return Err(Error::invalid(format!("the text is empty; to clear the {layer}, write {{}}")));
+    }
+    Ok(())
+}
+
+async fn set(call: &Call, name: &str, layer: &str) -> Result<Value> {
+    let mut organization = load(&call.app, name).await?;
+    let PolicyText { yaml, replaces } = call.json()?;
+    check_text(&yaml, layer)?;
+    if replaces.is_some_and(|read| read != text(&organization.kept[layer])) {
+        return Err(Error::conflict(format!(
+            "someone has changed the {layer} since you read it; read it again, and redo your change"
+        )));
     }
     organization.kept[layer] = yaml.as_str().into();
     // An operator can always take a grant back. A policy that relied on it then stops all work.

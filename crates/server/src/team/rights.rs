@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::HOST_USER;
 use crate::call::Call;
+use crate::cluster::Notice;
 use crate::objects::Kind;
 use crate::{App, Result, lock};
 
@@ -77,6 +78,7 @@ impl App {
     pub(super) async fn rights_changed(&self, organization: &str) -> Result<()> {
         let revision = self.raise_revision(organization).await;
         self.rights.ring(organization, revision.as_ref().ok().copied());
+        self.cluster.tell(Notice::Rights).await;
         revision.map(drop)
     }
 
@@ -100,7 +102,7 @@ impl App {
             {
                 self.rights.ring(&record.id, Some(record.revision));
             }
-            tokio::time::sleep(POLL).await;
+            _ = tokio::time::timeout(POLL, self.cluster.look_at_rights.notified()).await;
         }
     }
 }

@@ -57,7 +57,17 @@ fn sample(name: &str, labels: &str, value: impl std::fmt::Display) -> String {
     }
 }
 
+pub fn gauge(family: Family, value: impl std::fmt::Display) -> String {
+    head(family, "gauge") + &sample(family.0, "", value)
+}
+
 impl Metrics {
+    /// Goes on from where those have got to.
+    pub fn take_from(&self, earlier: &Metrics) {
+        *lock(&self.counters) = std::mem::take(&mut lock(&earlier.counters));
+        *lock(&self.histograms) = std::mem::take(&mut lock(&earlier.histograms));
+    }
+
     pub fn count(&self, family: Family, labels: &[(&str, &str)], more: u64) {
         let mut counters = lock(&self.counters);
         let counter = counters.entry(family).or_default().entry(written(labels)).or_default();
@@ -86,9 +96,7 @@ impl Metrics {
         for (state, count) in [("working", working), ("waiting", waiting)] {
             text += &sample(SESSIONS.0, &written(&[("state", state)]), count);
         }
-        text.extend(
-            resident_bytes().map(|bytes| head(MEMORY, "gauge") + &sample(MEMORY.0, "", bytes)),
-        );
+        text.extend(resident_bytes().map(|bytes| gauge(MEMORY, bytes)));
         for (family, series) in &*lock(&self.counters) {
             text += &head(*family, "counter");
             text.extend(series.iter().map(|(labels, count)| sample(family.0, labels, count)));

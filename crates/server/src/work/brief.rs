@@ -47,9 +47,20 @@ pub fn model_name(ceiling: &Config, id: &str) -> Result<Option<String>> {
 }
 
 pub async fn brief(app: &App, owner: &Caller, session: &Record) -> Result<Brief> {
+    if app.is_laptop() {
+        return crate::laptop::brief(app, owner, session).await;
+    }
+    brief_under(app, owner, session, organizations::ceiling(app, &owner.organization).await?).await
+}
+
+pub async fn brief_under(
+    app: &App,
+    owner: &Caller,
+    session: &Record,
+    ceiling: Config,
+) -> Result<Brief> {
     let (agent, native) =
         (&session.shown["agent"], session_record::native(session).unwrap_or_default());
-    let ceiling = organizations::ceiling(app, &owner.organization).await?;
     let ceiling = outboard_config::narrow(ceiling, app.host.home(), &native.settings)
         .map_err(outboard_runtime::Error::from)?
         .config;

@@ -2,17 +2,22 @@
 //! who was served longest ago.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+use outboard_runtime::hosted::cluster::Node;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::team::Caller;
 use crate::{Error, Result, lock};
 
+/// While other nodes have all that a user's quota allows.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+
 /// An organisation, and a name in it.
 type User = (String, String);
 
-pub struct Line(Arc<Mutex<Places>>);
+pub struct Line(Arc<Mutex<Places>>, OnceLock<Node>);
 
 #[derive(Default)]
 struct Places {
@@ -38,6 +43,30 @@ pub struct Ticket {
     user: User,
     number: u64,
     called: CancellationToken,
+    _seat: Option<DropGuard>,
+}
+
+/// Once a ticket has its place here, takes one of the user's seats on all nodes, and then calls it.
+fn seat(
+    node: &Node,
+    (organization, name): &User,
+    most: usize,
+    placed: CancellationToken,
+) -> (CancellationToken, Option<DropGuard>) {
+    let (node, kind) = (node.clone(), format!("running/{organization}/{name}"));
+    let (called, dropped) = (CancellationToken::new(), CancellationToken::new());
+    let ticket = (called.clone(), Some(dropped.clone().drop_guard()));
+    tokio::spawn(dropped.run_until_cancelled_owned(async move {
+        placed.cancelled().await;
+        loop {
+            if let Ok(Some(_seat)) = node.seat(&kind, most).await {
+                called.cancel();
+                return std::future::pending::<()>().await;
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }));
+    ticket
 }
 
 fn user(owner: &Caller) -> (User, usize) {
@@ -47,7 +76,11 @@ fn user(owner: &Caller) -> (User, usize) {
 
 impl Line {
     pub fn new(capacity: usize, queue: usize) -> Line {
-        Line(Arc::new(Mutex::new(Places { capacity, queue, ..Places::default() })))
+        Line(Arc::new(Mutex::new(Places { capacity, queue, ..Places::default() })), OnceLock::new())
+    }
+
+    pub fn share_with(&self, node: &Node) {
+        self.1.get_or_init(|| node.clone());
     }
 
     pub fn load(&self) -> (usize, usize) {
@@ -74,12 +107,16 @@ impl Line {
             return None;
         }
         places.clock += 1;
-        let (number, called) = (places.clock, CancellationToken::new());
+        let (number, placed) = (places.clock, CancellationToken::new());
         let share = places.users.entry(user.clone()).or_default();
         share.most = most;
-        share.waiting.insert(number, called.clone());
+        share.waiting.insert(number, placed.clone());
         places.call();
-        Some(Arc::new(Ticket { places: Arc::clone(&self.0), user, number, called }))
+        let (called, _seat) = match self.1.get().filter(|_| most < usize::MAX) {
+            Some(node) => seat(node, &user, most, placed),
+            None => (placed, None),
+        };
+        Some(Arc::new(Ticket { places: Arc::clone(&self.0), user, number, called, _seat }))
     }
 }
 

@@ -19,11 +19,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub use brief::{brief, memory_store, model_name, repository};
+pub use brief::{brief, brief_under, memory_store, model_name, repository};
 use line::{Line, Ticket};
 pub use network::{check_within, endpoint, narrow};
 pub use news::{Follower, Heard, News, announce, announce_deletion};
 use outboard_core::SessionId;
+use outboard_runtime::hosted::cluster::Node;
 use outboard_runtime::hosted::{Entrance, Record};
 pub use queue::{is_running, queued, send, send_with};
 pub use sweep::Sweeper;
@@ -31,6 +32,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 pub use worker::keeping::{Opened, entrance, entrance_if_open, ring};
 
+use crate::cluster::Claim;
 use crate::team::Caller;
 use crate::{App, Error, Result, Settings, lock};
 
@@ -83,6 +85,8 @@ pub struct Held {
     app: Arc<App>,
     key: Key,
     desk: Arc<Desk>,
+    /// It keeps other nodes away once it is taken.
+    home: Claim,
 }
 
 impl Workers {
@@ -94,6 +98,11 @@ impl Workers {
             feeds: Default::default(),
             accounts: Default::default(),
         }
+    }
+
+    /// Users' quotas of sessions at work hold for all nodes together.
+    pub fn share_with(&self, node: &Node) {
+        self.line.share_with(node);
     }
 
     /// How many sessions are at work, and how many wait for their turn.
@@ -136,8 +145,21 @@ fn wake(app: &Arc<App>, key: Key, ticket: Option<Arc<Ticket>>) {
                 place.insert(Arc::new(Desk { ticket: ticket.into(), ..Desk::default() })),
             );
             drop(desks);
-            worker::spawn(Held { app: Arc::clone(app), key, desk });
+            worker::spawn(Held::new(app, key, desk));
         }
+    }
+}
+
+/// With no word to their logs, which are another node's to write.
+pub fn kill_sandboxes(app: &App, cause: &str) {
+    let desks = Vec::from_iter(lock(&app.workers.desks).values().cloned());
+    let entrances = desks.iter().filter_map(|desk| desk.entrance.borrow().clone()?.ok());
+    entrances.for_each(|entrance| entrance.kill(cause));
+}
+
+impl Held {
+    fn new(app: &Arc<App>, key: Key, desk: Arc<Desk>) -> Held {
+        Held { app: Arc::clone(app), home: app.cluster.home(key.1), key, desk }
     }
 }
 
@@ -156,6 +178,8 @@ impl Drop for Held {
 /// Refuses a session that is running. One that only lingers gives up its sandbox.
 pub async fn exclusive(app: &Arc<App>, caller: &Caller, session: &Record) -> Result<Held> {
     let key = (caller.organization.clone(), log_id(session)?);
+    let home = app.cluster.home(key.1);
+    home.must_take().await?;
     loop {
         if is_running(&caller.member, session).await? {
             return Err(Error::conflict(
@@ -165,11 +189,7 @@ pub async fn exclusive(app: &Arc<App>, caller: &Caller, session: &Record) -> Res
         let desk = match lock(&app.workers.desks).entry(key.clone()) {
             Entry::Occupied(desk) => Arc::clone(desk.get()),
             Entry::Vacant(place) => {
-                return Ok(Held {
-                    app: Arc::clone(app),
-                    key,
-                    desk: Arc::clone(place.insert(Arc::default())),
-                });
+                return Ok(Held::new(app, key, Arc::clone(place.insert(Arc::default()))));
             }
         };
         desk.wanted.cancel();

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, broadcast, watch};
 
 use super::usage::Meter;
 use super::{Key, log_id, record_id};
+use crate::cluster::Claim;
 use crate::objects::Kind;
 use crate::team::Caller;
 use crate::{App, Result, lock};
@@ -20,6 +21,8 @@ use crate::{App, Result, lock};
 /// A follower who is further behind than this reads the log, and holds nobody up.
 const BACKLOG: usize = 128;
 const QUIET: Duration = Duration::from_secs(10);
+/// A command that runs a session tells `outboard ui` nothing.
+const POLL: Duration = Duration::from_millis(250);
 /// Nothing rings when a key expires, and the word that a session is deleted can be missed.
 const TRUST: Duration = Duration::from_secs(30);
 
@@ -29,6 +32,10 @@ pub enum News {
     Asking(SessionId),
     Streamed(SessionId, Delta),
     Warning(String),
+    Frozen,
+    Thawed,
+    /// Something slow that a sandbox needs is beginning.
+    Preparing(String),
     /// The log may have grown.
     Changed,
     Deleted,
@@ -82,6 +89,11 @@ pub(super) fn observer(app: &Arc<App>, key: &Key, spent: &Arc<Notify>) -> Observ
             Update::Asking(id) => feeds.tell(&key, || News::Asking(id)),
             Update::Streamed(id, delta) => feeds.tell(&key, || News::Streamed(id, delta)),
             Update::Warning(text) => feeds.tell(&key, || News::Warning(text.to_owned())),
+            Update::Frozen => feeds.tell(&key, || News::Frozen),
+            Update::Thawed => feeds.tell(&key, || News::Thawed),
+            Update::Preparing(text) | Update::SettingUp(text) => {
+                feeds.tell(&key, || News::Preparing(text.to_owned()));
+            }
             _ => {}
         }
     })
@@ -99,6 +111,8 @@ pub struct Follower {
     read: VecDeque<Event>,
     is_behind: bool,
     has_ended: bool,
+    /// The session works where its followers are, so they get its news.
+    _home: Claim,
 }
 
 impl Follower {
@@ -116,6 +130,7 @@ impl Follower {
         Ok(Follower {
             app: Arc::clone(app),
             caller: caller.clone(),
+            _home: app.cluster.home(key.1),
             key,
             feed,
             rights: app.rights.subscribe(&caller.organization),
@@ -165,7 +180,7 @@ impl Follower {
             },
             () = self.app.stopping.cancelled() => self.has_ended = true,
             _ = self.rights.changed() => self.trusted = None,
-            () = tokio::time::sleep(QUIET) => {
+            () = tokio::time::sleep(if self.app.is_laptop() { POLL } else { QUIET }) => {
                 self.is_behind = true;
                 return Some(Heard::Quiet);
             }

@@ -1,13 +1,14 @@
 //! Conflicts and proposals: the writes that wait for a person.
 
 use outboard_core::memory::Kind;
+use outboard_core::text::quote;
 use outboard_runtime::memories::{Amendment, Place, Query, Version};
 use serde_json::json;
 
 use super::{Desk, view};
 use crate::Result;
 use crate::exit::Status;
-use crate::term::{self, Line, Style, quote};
+use crate::term::{self, Line, Style};
 use crate::view::json::joined;
 
 #[derive(clap::Args)]

@@ -5,7 +5,10 @@ use std::time::Instant;
 
 use outboard_core::event::{Outcome, SessionKind};
 use outboard_core::tool;
-use outboard_runtime::service::{Answer, Approval, Options, Person, Session, SessionRow, Update};
+use outboard_runtime::attach::{Ear, Word};
+use outboard_runtime::service::{
+    Answer, Approval, ApprovalId, Options, Person, Session, SessionRow, Update,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::ending::Ending;
@@ -20,12 +23,17 @@ use crate::term::{self, Line, Style, screen};
 use crate::view::{call, session};
 use crate::{Result, files};
 
+const NOT_WAITING: &str = "that call does not wait for an answer; it may have one already";
+const CONVERSING: &str = "it is open in a terminal; type there, or leave it with Ctrl-D first";
+
 pub struct Job<'a> {
     pub(super) app: &'a App,
     pub(super) wishes: Wishes,
     pub(super) signals: Signals,
     keyboard: Option<Arc<Keyboard>>,
     watcher: Arc<Mutex<Watcher>>,
+    /// For what is said in `outboard ui`.
+    ear: tokio::sync::Mutex<Option<Ear>>,
 }
 
 pub enum Plan {
@@ -57,7 +65,14 @@ impl<'a> Job<'a> {
         }
         let signals = Signals::listen()?;
         let watcher = Arc::new(Mutex::new(Watcher::new(app.json, &signals)));
-        Ok(Job { app, wishes, keyboard: Keyboard::find(&signals), signals, watcher })
+        Ok(Job {
+            app,
+            wishes,
+            keyboard: Keyboard::find(&signals),
+            signals,
+            watcher,
+            ear: Default::default(),
+        })
     }
 
     pub fn can_converse(&self) -> bool {
@@ -94,6 +109,7 @@ impl<'a> Job<'a> {
     pub async fn work(&self, mut session: Box<dyn Session>, plan: Plan) -> Ending {
         let began = (!matches!(plan, Plan::Conversation)).then(Instant::now);
         lock(&self.watcher).begin(session.id(), &session.summary());
+        *self.ear.lock().await = session.ear();
         let worked = match (plan, &self.keyboard) {
             (Plan::Turn(message), _) => self
                 .turn(&mut *session, Opening::Message(message.as_deref()), false)
@@ -105,6 +121,7 @@ impl<'a> Job<'a> {
             (Plan::Conversation, Some(keyboard)) => self.converse(&mut *session, keyboard).await,
             (Plan::Conversation, None) => Ok(None),
         };
+        self.ear.lock().await.take();
         let (answer, failure) = answer(&*session);
         let mut ending = Ending::new(session.id(), session.summary(), answer);
         ending.took = began.map(|began| began.elapsed());
@@ -142,13 +159,16 @@ impl<'a> Job<'a> {
     ) -> Result<Outcome> {
         loop {
             let interrupt = self.signals.token();
-            let outcome = match std::mem::replace(&mut opening, Opening::Message(None)) {
-                Opening::Message(message) => session.turn(message, &interrupt).await?,
-                Opening::Script(code) => {
-                    let input = serde_json::json!({ "code": code });
-                    session.call(tool::CODE, input, &interrupt).await?
+            let working = async {
+                match std::mem::replace(&mut opening, Opening::Message(None)) {
+                    Opening::Message(message) => session.turn(message, &interrupt).await,
+                    Opening::Script(code) => {
+                        let input = serde_json::json!({ "code": code });
+                        session.call(tool::CODE, input, &interrupt).await
+                    }
                 }
             };
+            let outcome = self.listening(working, conversing).await?;
             let answer = (outcome == Outcome::Done).then(|| answer(session).0);
             match session.summary().kind {
                 SessionKind::Tools => lock(&self.watcher).pause_script(answer.as_deref())?,
@@ -157,7 +177,16 @@ impl<'a> Job<'a> {
             let (Outcome::Waiting { approval }, Some(keyboard)) = (&outcome, &self.keyboard) else {
                 return Ok(outcome);
             };
-            let answer = match self.attend(session, ask(keyboard, approval)).await? {
+            let answering = async {
+                tokio::select! {
+                    typed = ask(keyboard, approval) => typed,
+                    told = self.hear(Some(approval.id), conversing) => {
+                        term::err([Line::of(Style::Dim, "    Answered in the console.")]);
+                        Some(told)
+                    }
+                }
+            };
+            let answer = match self.attend(session, answering).await? {
                 Some(Some(answer)) => answer,
                 // The cancelled token then ends the turn, and the conversation goes on.
                 None if conversing && self.signals.is_ctrl_c() => Answer::Deny(None),
@@ -181,7 +210,7 @@ impl<'a> Job<'a> {
         ]);
         while self.signals.carry_on() {
             let message = match self
-                .attend(session, editor::read(keyboard, history.clone()))
+                .attend(session, self.prompting(editor::read(keyboard, history.clone())))
                 .await?
                 .transpose()?
             {
@@ -203,6 +232,50 @@ impl<'a> Job<'a> {
             term::err(session::stop(outcome).into_iter().chain([Line::default()]));
         }
         Ok(last)
+    }
+
+    /// Lasts until the console answers `asked`. An interrupt from there is as good as Ctrl-C.
+    async fn hear(&self, asked: Option<ApprovalId>, conversing: bool) -> Answer {
+        self.heed(|word| match word {
+            Word::Answer { approval, approved, message } if Some(approval) == asked => {
+                Ok(Some(if approved { Answer::Approve } else { Answer::Deny(message) }))
+            }
+            Word::Answer { .. } => Err(NOT_WAITING),
+            Word::Interrupt => {
+                self.signals.stop(crate::exit::Status::INTERRUPTED);
+                Ok(None)
+            }
+            Word::Next if conversing => Err(CONVERSING),
+            Word::Next => Ok(None),
+        })
+        .await
+    }
+
+    async fn listening<T>(&self, work: impl Future<Output = T>, conversing: bool) -> T {
+        tokio::select! {
+            done = work => done,
+            _ = self.hear(None, conversing) => unreachable!("nothing was asked"),
+        }
+    }
+
+    /// The line editor cannot be called off, so nothing from the console can end it.
+    async fn prompting<T>(&self, typing: impl Future<Output = T>) -> T {
+        let heed = |word| match word {
+            Word::Answer { .. } => Err(NOT_WAITING),
+            Word::Interrupt => Ok(None),
+            Word::Next => Err(CONVERSING),
+        };
+        tokio::select! { typed = typing => typed, never = self.heed(heed) => never }
+    }
+
+    async fn heed<T>(
+        &self,
+        heed: impl Fn(Word) -> std::result::Result<Option<T>, &'static str>,
+    ) -> T {
+        match &mut *self.ear.lock().await {
+            Some(ear) => ear.until(heed).await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Waits for the person while the session looks after its sandbox. `None` after a signal.

@@ -1,7 +1,6 @@
 //! `login` and `logout`.
 
 use std::io;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use outboard_client::Client;
@@ -96,8 +95,7 @@ async fn browse(link: String) -> Result<String> {
     let back = format!("http://{}{path}", listener.local_addr().map_err(failed)?);
     let link = format!("{link}&return_to={}", encoded(&back));
     invite(&link);
-    let mut opener = Command::new(variable("BROWSER").unwrap_or("xdg-open".to_owned()));
-    _ = opener.arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    crate::browser::open(&link);
 
     // Browsers also open connections that they never use.
     let (sender, mut answers) = mpsc::unbounded_channel();

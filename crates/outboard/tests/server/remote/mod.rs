@@ -46,7 +46,7 @@ fn agent(calls: &[Call]) -> Call {
 
 /// Every page of a list whose target has a query.
 #[track_caller]
-fn all(client: &Client, target: &str) -> Vec<Value> {
+pub fn all(client: &Client, target: &str) -> Vec<Value> {
     let (mut items, mut page) = (Vec::new(), String::new());
     loop {
         let answer = client.get(&format!("{target}&page={page}")).ok();

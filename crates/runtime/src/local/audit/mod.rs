@@ -1,7 +1,7 @@
 //! [`Audit`] on this machine's store.
 
 mod files;
-mod policy;
+pub(super) mod policy;
 mod trail;
 
 use std::ops::ControlFlow;

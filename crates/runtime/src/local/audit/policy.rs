@@ -24,7 +24,7 @@ fn load(local: &Local, dir: &Path, options: &Options) -> Result<(Origin, Config)
     Ok((origin, local.config(&root, options)?))
 }
 
-fn policy(config: &Config, model: Option<&str>) -> Result<Policy> {
+pub fn policy(config: &Config, model: Option<&str>) -> Result<Policy> {
     let profiles = config.profiles.iter().map(|(name, own)| (name.clone(), own.network.clone()));
     Ok(Policy {
         terms: session::terms(config, model, None)?,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use outboard_config::{Config, SandboxConfig};
 use outboard_core::conversation::Call;
 use outboard_core::event::{Body, Context, Origin, Outcome, SessionKind};
-use outboard_core::text::abridge;
+use outboard_core::text::{abridge, quote};
 use outboard_core::{Hash, SessionId, tool};
 use outboard_policy::net::HostRule;
 use serde_json::json;
@@ -217,7 +217,6 @@ impl Member {
 
 impl Repository {
     fn command(&self) -> String {
-        let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
         let mut command = "GIT_TERMINAL_PROMPT=0 git clone --quiet".to_owned();
         if let Some(secret) = &self.secret {
             let helper = format!(

@@ -1,7 +1,7 @@
 //! What a hosted session has in place of a project's `outboard.yaml`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use outboard_config::Config;
 use outboard_core::event::Terms;
@@ -15,6 +15,8 @@ use crate::{Error, Result};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Brief {
     pub config: Config,
+    /// The project on this machine that it began in, if a command began it. It then keeps its check.
+    pub root: Option<PathBuf>,
     /// Follows Outboard's own system prompt.
     pub system: String,
     /// A command that must pass before a task is done.

@@ -59,6 +59,10 @@ impl Entrance {
         self.pass(Some((by.to_owned(), act))).await
     }
 
+    pub fn has_sandbox(&self) -> bool {
+        self.sandbox.guest().is_ok()
+    }
+
     /// Makes sure that a sandbox runs.
     pub async fn start(&self) -> Result<(), Barred> {
         self.pass(None).await.map(drop)
@@ -78,7 +82,7 @@ impl Entrance {
     pub async fn halt(&self) -> bool {
         // A VM is better saved whole, and a container has processes that are its engine's.
         let backend = self.sandbox.site().config.sandbox.backend;
-        let is_ours = backend.is_native() || backend == Backend::Ssh;
+        let is_ours = backend.is_native() || matches!(backend, Backend::Ssh | Backend::Kubernetes);
         is_ours && self.sandbox.guest().is_ok() && self.signal_all("STOP").await
     }
 

@@ -6,9 +6,12 @@ mod brief;
 mod client;
 mod entrance;
 mod files;
+mod laptop;
 mod own;
 mod points;
+mod rehearsal;
 mod session;
+mod visit;
 mod warm;
 
 use std::collections::BTreeMap;
@@ -22,11 +25,12 @@ pub use entrance::{Entrance, Pass};
 pub use files::Output;
 use outboard_config::{Config, Flags, Home, Policy};
 pub use outboard_core::attachment::Act;
-use outboard_core::history::last_tree;
 use outboard_core::{Hash, SessionId};
 pub use outboard_sandbox::{ACCOUNT_HOME, Guest};
 use outboard_store::Store;
+pub use outboard_store::cluster;
 pub use outboard_store::records::{Change, Query, Record, Records};
+pub use outboard_store::timeline::{MILESTONE_SPACING, Milestone};
 pub use outboard_store::{
     Actor, Database, Error as StoreError, MAX_MATCHES, Memory, Stage, memory,
 };
@@ -48,6 +52,8 @@ pub struct Host {
     flags: Flags,
     own: Option<Own>,
     database: Arc<dyn Database>,
+    /// In place of the database's, for every tenant.
+    records: Option<Arc<dyn Records>>,
     members: Mutex<BTreeMap<(String, String), Arc<Member>>>,
 }
 
@@ -55,6 +61,7 @@ pub struct Host {
 pub struct Member {
     local: Local,
     database: Arc<dyn Database>,
+    records: Arc<dyn Records>,
     /// An empty directory that stands for the project. Copies and caches are kept apart by it.
     root: PathBuf,
     /// Where the shell starts, if `root` is the project of an [`Own`] server instead.
@@ -64,11 +71,21 @@ pub struct Member {
 impl Host {
     pub async fn open(home: Home, flags: Flags, own: Option<Own>) -> Result<Host> {
         let database = database::open(&home).await?;
-        Ok(Host { local: Local::new(home), flags, own, database, members: Mutex::default() })
+        Ok(Host { local: Local::new(home), flags, own, database, records: None, members: Mutex::default() })
+    }
+
+    /// Before any member is made. The database's own records are then neither read nor written.
+    pub fn keep_records_in<R: Records + 'static>(&mut self, make: fn(Arc<dyn Database>) -> R) {
+        self.records = Some(Arc::new(make(Arc::clone(&self.database))));
     }
 
     pub fn home(&self) -> &Home {
         &self.local.home
+    }
+
+    /// If several servers can share the database.
+    pub fn cluster(&self) -> Option<cluster::Cluster> {
+        self.database.cluster()
     }
 
     /// Who commands on this machine act as.
@@ -102,6 +119,7 @@ impl Host {
             store: OnceCell::from(Arc::clone(&database) as Arc<dyn Store>),
             clock: Arc::clone(&self.local.clock),
             workers: self.local.workers.clone(),
+            fleet: Arc::clone(&self.local.fleet),
             member: self.own.is_none().then_some(actor),
             link: None,
         };
@@ -110,14 +128,16 @@ impl Host {
             Some(project) => (project.root, Some(project.subdir)),
             None => (local.path("roots").join(&name[..32]), None),
         };
-        let member = Arc::new(Member { local, database, root, subdir });
+        let records =
+            self.records.clone().unwrap_or_else(|| Arc::clone(&database) as Arc<dyn Records>);
+        let member = Arc::new(Member { local, database, records, root, subdir });
         Ok(Arc::clone(members.entry(key).or_insert(member)))
     }
 }
 
 impl Member {
     pub fn records(&self) -> &dyn Records {
-        &*self.database
+        &*self.records
     }
 
     pub fn memory(&self) -> Memory {
@@ -139,7 +159,8 @@ impl Member {
 
     /// The files in `/mnt/session/outputs` at the latest checkpoint, by path.
     pub async fn outputs(&self, id: SessionId) -> Result<Vec<Output>> {
-        let (tree, blobs) = (last_tree(&self.database.history(id).await?), self.database.blobs());
+        let (head, _) = self.database.latest(id).await?;
+        let (tree, blobs) = (self.database.checkpoint(head).await?, self.database.blobs());
         blocking(move || tree.map_or(Ok(Vec::new()), |tree| files::outputs(&*blobs, &tree))).await
     }
 

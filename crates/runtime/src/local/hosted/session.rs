@@ -45,7 +45,7 @@ impl Member {
         with_model: bool,
         (observer, pause): (Observer, CancellationToken),
     ) -> Result<HostedSession> {
-        let root = self.make_root()?;
+        let root = brief.root.clone().map_or_else(|| self.make_root(), Ok)?;
         let mut journal = self.local.take(id, Arc::clone(&observer)).await?;
         let state = journal.state();
         let name = model_name(brief, state).filter(|_| !is_bare(state));
@@ -54,7 +54,7 @@ impl Member {
             None => None,
         };
         let lineage = [id].into_iter().chain(state.forked_from().iter().rev().copied()).collect();
-        let sandbox = self.sandbox(lineage, &root, brief, observer)?;
+        let sandbox = self.sandbox(lineage, state.just_released(), &root, brief, observer)?;
         let terms = terms(brief, state, model.as_ref().map(|it| it.name()).or(name), &sandbox)?;
         journal.record_resume();
         session::bring_up_to_date(&mut journal, terms, model.as_deref()).await;
@@ -97,6 +97,7 @@ impl Member {
     pub(super) fn sandbox(
         &self,
         lineage: Vec<SessionId>,
+        was_released: bool,
         root: &Path,
         brief: &Brief,
         observer: Observer,
@@ -106,7 +107,8 @@ impl Member {
             has_account: brief.has_account,
             ..self.local.site(lineage[0], root, &brief.config, &options(observer))?
         };
-        GuestSandbox::new(site, Workspace::copy(self.local.copies(&brief.config), lineage))
+        let copies = self.local.copies(&brief.config).after_release(was_released);
+        GuestSandbox::new(site, Workspace::copy(copies, lineage))
     }
 
     pub(super) fn seat(
@@ -181,6 +183,9 @@ fn model_name<'a>(brief: &'a Brief, state: &'a State) -> Option<&'a str> {
 
 fn terms(brief: &Brief, state: &State, model: Option<&str>, of: &GuestSandbox) -> Result<Terms> {
     let mut terms = brief.terms(model, of.site().mounts.clone(), state.functions())?;
+    if brief.root.is_some() {
+        terms.check.clone_from(&state.terms().check);
+    }
     // `allow` sets it.
     terms.budget.tokens = state.terms().budget.tokens;
     Ok(terms)

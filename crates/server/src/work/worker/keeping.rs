@@ -26,7 +26,7 @@ impl Opened {
     ) -> Result<Opened> {
         let (key, desk) = ((owner.organization.clone(), warm.id()), Arc::<Desk>::default());
         lock(&app.workers.desks).insert(key.clone(), Arc::clone(&desk));
-        let worker = Worker::new(Held { app: Arc::clone(app), key, desk })?;
+        let worker = Worker::new(Held::new(app, key, desk))?;
         let observer = worker.observer(&owner.name, brief.config.model.as_deref());
         let pause = app.stopping.child_token();
         let session =
@@ -37,12 +37,17 @@ impl Opened {
     pub fn run(self) {
         let Opened(worker, open) = self;
         worker.admit(&open.session);
-        tokio::spawn(worker.run(Some(open)));
+        worker.start(Some(open));
     }
 
     pub async fn close(self) {
         self.0.close(&mut Some(self.1)).await;
     }
+}
+
+/// While the sandbox API keeps the session, or a person is in it. It fires when that lets go.
+fn kept(app: &App, id: SessionId) -> Option<CancellationToken> {
+    app.sandboxes.kept(id).or_else(|| app.visitors.kept(id))
 }
 
 fn desk(app: &App, key: &Key) -> Option<Arc<Desk>> {
@@ -65,7 +70,7 @@ pub async fn entrance(
     id: SessionId,
 ) -> Result<Option<Entrance>> {
     let key = (organization.to_owned(), id);
-    while let Some(let_go) = app.sandboxes.kept(id).filter(|_| !app.stopping.is_cancelled()) {
+    while let Some(let_go) = kept(app, id).filter(|_| !app.stopping.is_cancelled()) {
         if let Some(entrance) = entrance_if_open(app, organization, id) {
             return Ok(Some(entrance));
         }
@@ -98,9 +103,8 @@ pub(super) async fn attend<T>(
 }
 
 impl Worker {
-    /// While the sandbox API keeps the session. It fires when that lets go.
     pub(super) fn kept(&self) -> Option<CancellationToken> {
-        self.held.app.sandboxes.kept(self.held.key.1)
+        kept(&self.held.app, self.held.key.1)
     }
 
     /// No sandbox may start without what `sandbox.setup` makes.

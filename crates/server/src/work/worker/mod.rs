@@ -17,6 +17,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Held, brief, news, queued, record_id};
+use crate::cluster::Notice;
 use crate::objects::Kind;
 use crate::team::{Caller, HOST_USER, Role};
 use crate::{Error, Result, lock};
@@ -51,12 +52,14 @@ struct Open {
 enum Left {
     More,
     Nothing,
+    /// Another node is the session's home, and has been told.
+    ToAnother,
 }
 
 pub fn spawn(held: Held) {
     let (log, id) = (held.app.settings.log, record_id(held.key.1));
     match Worker::new(held) {
-        Ok(worker) => drop(tokio::spawn(worker.run(None))),
+        Ok(worker) => worker.start(None),
         Err(error) => log(&format!("{id}: {}", error.message)),
     }
 }
@@ -75,6 +78,11 @@ impl Worker {
         })
     }
 
+    fn start(self, open: Option<Open>) {
+        let app = Arc::clone(&self.held.app);
+        tokio::spawn(app.cluster.under_lease(self.run(open)));
+    }
+
     async fn run(mut self, mut open: Option<Open>) {
         let stopping = self.held.app.stopping.clone();
         let (mut retry, mut last_error) = (FIRST_RETRY, String::new());
@@ -91,6 +99,7 @@ impl Worker {
             });
             match passed {
                 Ok(Left::More) => {}
+                Ok(Left::ToAnother) => break,
                 Ok(Left::Nothing) => {
                     (retry, last_error) = (FIRST_RETRY, String::new());
                     self.give_way();
@@ -119,6 +128,12 @@ impl Worker {
 
     /// At most one turn.
     async fn pass(&self, open: &mut Option<Open>) -> Result<Left> {
+        if let Some(home) = self.held.home.take().await? {
+            let (organization, session) = self.held.key.clone();
+            let notice = Notice::Input { node: home.id, organization, session };
+            self.held.app.cluster.tell(notice).await;
+            return Ok(Left::ToAnother);
+        }
         let records = self.tenant.records();
         let Some(mark) = records.get(Kind::Work.name(), &self.id).await? else {
             return Ok(Left::Nothing);
@@ -352,8 +367,12 @@ impl Worker {
     }
 
     async fn close(&self, open: &mut Option<Open>) {
-        if open.is_some() {
-            self.held.desk.entrance.send_replace(None);
+        if let Some(state) = open.as_ref().map(|open| open.session.state()) {
+            let Held { app, key, desk, home } = &self.held;
+            desk.entrance.send_replace(None);
+            if state.has_sandbox() || state.just_released() {
+                app.cluster.residents.keep(key.1, home);
+            }
         }
         if let Some(open) = open.take()
             && let Err(error) = Box::pin(open.session.close()).await

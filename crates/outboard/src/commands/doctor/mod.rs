@@ -1,5 +1,7 @@
 //! `doctor`.
 
+mod verify;
+
 use std::process::Command;
 
 use outboard_config::FILE_NAME;
@@ -19,6 +21,9 @@ pub struct Args {
     /// If no sandbox can start, apply the fix with one sudo step
     #[arg(long)]
     fix: bool,
+    /// Test isolation and recovery from crashes on the configured backend, in a throw-away project
+    #[arg(long, conflicts_with = "fix")]
+    verify: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +42,9 @@ struct Check {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result {
+        if self.verify {
+            return verify::run(app).await;
+        }
         let mut examined = app.service.doctor().await;
         if self.fix
             && let Some((explanation, Some(script))) = fix(&examined)
