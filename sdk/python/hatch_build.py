@@ -19,6 +19,10 @@ class BinaryHook(BuildHookInterface[Any]):
         given = os.environ.get("OUTBOARD_BINARY")
         binary = checked(Path(given), self.metadata.version) if given else built(self.root)
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        # `cargo xtask package` sets these two: the oldest glibc; man pages, completions, licences.
+        platform = os.environ.get("OUTBOARD_WHEEL_PLATFORM") or platform
+        if share := os.environ.get("OUTBOARD_WHEEL_SHARE"):
+            build_data["shared_data"][share] = "share"
         build_data["shared_scripts"][str(binary)] = "outboard"
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")
 

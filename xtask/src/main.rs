@@ -2,7 +2,10 @@
 
 mod cgroup_v2;
 mod e2b;
+mod fuzz;
+mod package;
 mod shell;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -13,7 +16,10 @@ use shell::{cargo, run};
 type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
 
 const TASKS: &[Task] = &[
+    ("package", "[--binary FILE] [--out DIR] builds and tries the release", package::task),
+    ("deploy", "[DIR] tries the image, Compose, systemd and Helm on a release", package::deploy),
     ("bench", "[NAME…] measures the release build beside its peers", bench),
+    ("cluster", "[BINARY] three nodes and 200 sessions, under every kind of fault", cluster),
     ("kills", "[COUNT] kills Outboard and its sandbox at random, 500 times by default", kills),
     ("memory-load", "[sqlite|postgres|directory] 50 sessions make 10,000 writes", memory_load),
     (
@@ -23,6 +29,8 @@ const TASKS: &[Task] = &[
     ),
     ("e2b", "[python|javascript] [WORD] runs E2B's own sandbox tests, and counts", e2b::task),
     ("cgroup-v2", "tests the limits on cgroup v2, in a QEMU guest", cgroup_v2::task),
+    ("soak", "[MINUTES [BINARY]] an hour of sessions and faults on a server, as root", soak::task),
+    ("fuzz", "[TARGET…] [SECONDS] fuzzes the parsers, each for a minute by default", fuzz::task),
     ("simulate", "[RUNS] runs the simulator, 100,000 times by default", simulate),
 ];
 
@@ -45,7 +53,18 @@ fn main() -> ExitCode {
 }
 
 fn bench(names: &[String]) -> Result<()> {
-    run(cargo(&["bench", "-p", "outboard", "--bench", "peers", "--"]).args(names))
+    run(std::process::Command::new(shell::checkout().join(".ci/bench")).args(names))
+}
+
+/// With a binary that is built already, the test itself needs no release build.
+fn cluster(arguments: &[String]) -> Result<()> {
+    let mut test = cargo(&["test", "--workspace", "--all-features", "--test", "cluster"]);
+    match arguments.first() {
+        Some(binary) => test.env("OUTBOARD_TEST_BINARY", std::path::absolute(binary)?),
+        None => test.arg("--release"),
+    };
+    test.envs([("OUTBOARD_CLUSTER_SESSIONS", "200"), ("OUTBOARD_CLUSTER_LEASE", "10")]);
+    run(test.args(["proof::", "--", "--nocapture"]))
 }
 
 fn kills(arguments: &[String]) -> Result<()> {

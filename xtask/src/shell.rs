@@ -1,7 +1,7 @@
 //! Running other programs.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -21,4 +21,13 @@ pub fn run(command: &mut Command) -> Result<()> {
         .with_context(|| format!("cannot run {:?}; is it installed?", command.get_program()))?;
     ensure!(status.success(), "{command:?} ended with {status}");
     Ok(())
+}
+
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot run {:?}; is it installed?", command.get_program()))?;
+    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
 }

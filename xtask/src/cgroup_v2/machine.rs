@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::run;
+use crate::shell::{output, run};
 
 /// The guest gets this long before it counts as hung.
 const PATIENCE: &str = "30m";
@@ -119,10 +119,4 @@ impl Machine {
         qemu.arg("console=ttyS0 loglevel=1 panic=-1 systemd.show_status=0 systemd.getty_auto=0");
         Ok(qemu)
     }
-}
-
-pub fn output(command: &mut Command) -> Result<String> {
-    let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
-    Ok(String::from_utf8(output.stdout)?)
 }

@@ -12,9 +12,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use self::machine::{Machine, output};
+use self::machine::Machine;
 use self::verdict::{PASSED, judge};
-use crate::shell::{cargo, checkout, run};
+use crate::shell::{cargo, checkout, output, run};
 
 /// With PAM, a service's process gets a session from logind, as it would from sshd or a getty.
 /// Without it there is no user manager to ask, and the tests must notice.
