@@ -1,0 +1,20 @@
+//! The README and the manual, held against the code that they describe.
+
+mod commands;
+mod crates;
+#[cfg(feature = "clients")]
+#[path = "../clients/island.rs"]
+pub mod island;
+mod links;
+mod page;
+mod samples;
+#[path = "../it/support.rs"]
+pub mod support;
+#[cfg(feature = "clients")]
+mod walks;
+
+#[track_caller]
+fn assert_none(faults: impl IntoIterator<Item = String>) {
+    let faults = Vec::from_iter(faults);
+    assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+}
