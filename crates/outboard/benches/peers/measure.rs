@@ -1,4 +1,4 @@
-//! Timing commands and sessions, and printing the rows.
+//! Timing commands and sessions.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use crate::figures::{note_row, row, show, size_row};
 use crate::support::{Value, World};
 
 pub fn outboard(world: &World, arguments: &[&str]) -> Command {
@@ -112,38 +113,6 @@ impl Timeline {
     pub fn steps(&self) -> Vec<Duration> {
         self.results().zip(self.results().skip(1)).map(|(one, next)| next.0 - one.0).collect()
     }
-}
-
-pub fn show(time: Duration) -> String {
-    match time.as_secs_f64() {
-        seconds if seconds >= 1.0 => format!("{seconds:.2} s"),
-        seconds if seconds >= 0.001 => format!("{:.1} ms", seconds * 1e3),
-        seconds => format!("{:.0} µs", seconds * 1e6),
-    }
-}
-
-pub fn row(what: &str, ours: Duration, peer: &str, theirs: Duration, target: Option<f64>) {
-    let ratio = ours.as_secs_f64() / theirs.as_secs_f64();
-    let target =
-        target.map_or_else(String::new, |most| format!("{most}{}", verdict(ratio <= most)));
-    let digits = if ratio < 0.1 { 3 } else { 2 };
-    println!(
-        "| {what} | {} | {peer}: {} | {ratio:.digits$} | {target} |",
-        show(ours),
-        show(theirs)
-    );
-}
-
-pub fn size_row(what: &str, bytes: u64, most: Option<u64>) {
-    let megabytes = |bytes: u64| bytes as f64 / 1e6;
-    let target = most.map_or_else(String::new, |most| {
-        format!("{} MB{}", megabytes(most), verdict(bytes <= most))
-    });
-    println!("| {what} | {:.2} MB | | | {target} |", megabytes(bytes));
-}
-
-fn verdict(is_met: bool) -> &'static str {
-    if is_met { "" } else { ", **missed**" }
 }
 
 /// A line such as `Pss:  12 kB` from a file in /proc, in bytes.

@@ -32,10 +32,14 @@ pub fn write_sources(root: &Path, count: usize, extension: &str) {
     }
 }
 
-/// 50,000 files in 5,000 directories, committed and packed.
 pub fn large() -> World {
+    of(50_000)
+}
+
+/// Committed and packed.
+pub fn of(files: usize) -> World {
     let world = World::new().file(".gitignore", "/target\n");
-    write_sources(&world.project(), 50_000, "rs");
+    write_sources(&world.project(), files, "rs");
     // Files as new as the index would be read again by every `git status`.
     std::thread::sleep(std::time::Duration::from_secs(1));
     world.git(&["config", "--global", "gc.auto", "0"]);

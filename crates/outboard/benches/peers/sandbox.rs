@@ -1,31 +1,12 @@
-//! Starting, keeping and freezing a sandbox.
+//! Keeping and freezing a sandbox.
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use outboard_sandbox::{Mounts, Native, Spec};
 
 use crate::measure::*;
 use crate::support::{World, bash, descendants, eventually, json, process_state, turn};
-
-/// The arguments before the command.
-pub const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp";
-
-pub fn exec() {
-    let world = World::new();
-    // The kernel frees namespaces in the background. The pause keeps that out of the next turn.
-    let paced = |command: &mut std::process::Command| {
-        std::thread::sleep(Duration::from_millis(40));
-        time_command(command)
-    };
-    let (ours, theirs) = alternate(
-        200,
-        || paced(&mut outboard(&world, &["exec", "--", "true"])),
-        || paced(world.program("bwrap").args(BUBBLEWRAP.split(' ')).arg("true")),
-    );
-    row("`outboard exec -- true`, the whole process", ours, "bubblewrap", theirs, Some(1.5));
-}
 
 pub fn idle() {
     let world = World::new().file("a.txt", "a\n");

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::handle::{Sandbox, sandboxes_of};
 use crate::measure::*;
-use crate::sandbox::BUBBLEWRAP;
+use crate::starts::BUBBLEWRAP;
 use crate::server::in_parallel;
 use crate::support::{Response, Server, World, descendants, eventually, json};
 
@@ -96,11 +96,8 @@ pub fn many() {
     size_row("of that, the kernel", kernel, None);
     let count =
         |dir| std::fs::read_dir(format!("/proc/{}/{dir}", server.pid())).expect("it runs").count();
-    println!(
-        "| the server's descriptors and threads then | {}, {} | | | |",
-        count("fd"),
-        count("task")
-    );
+    let counts = format!("{}, {}", count("fd"), count("task"));
+    note_row("the server's descriptors and threads then", &counts);
 }
 
 /// Bytes that neither compress nor repeat.
