@@ -38,9 +38,12 @@ def watch(path: str, tls: ssl.SSLContext, events: "queue.Queue[Event]") -> None:
     """Ends the process when it fails, since a filter that is out of date would mislead tests."""
     try:
         connection = HTTPSConnection("127.0.0.1", 6443, context=tls)
-        connection.request("GET", f"{path}?watch=1&timeoutSeconds=2592000")
+        # Without a version, the API server waits for news of etcd's that an old etcd never sends.
+        connection.request("GET", f"{path}?watch=1&resourceVersion=0&timeoutSeconds=2592000")
         for line in connection.getresponse():
             event = json.loads(line)
+            if event["type"] == "ERROR":
+                raise RuntimeError(event["object"]["message"])
             events.put((event["type"], event["object"]))
     except Exception:
         traceback.print_exc()

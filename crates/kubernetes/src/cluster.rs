@@ -68,19 +68,25 @@ impl Cluster {
         what: &str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
+        match timeout(ANSWER, request).await {
+            Ok(answer) => answer.map_err(|error| self.failure(what, error)),
+            Err(_) => Err(self.unreached(what, &format!("no answer came in {ANSWER:?}"))),
+        }
+    }
+
+    fn unreached(&self, what: &str, why: &str) -> Failure {
         let Cluster { url, namespace, .. } = self;
-        let unreached = |why: String| {
-            Failure::Link(format!(
-                "cannot reach the cluster at {url} to {what}: {why}. Check that `kubectl get pods \
-                 -n {namespace}` works."
-            ))
+        Failure::Link(format!(
+            "cannot reach the cluster at {url} to {what}: {why}. Check that `kubectl get pods -n \
+             {namespace}` works."
+        ))
+    }
+
+    pub fn failure(&self, what: &str, error: kube::Error) -> Failure {
+        let kube::Error::Api(status) = &error else {
+            return self.unreached(what, &root_cause(&error));
         };
-        let status = match timeout(ANSWER, request).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => status,
-            Ok(Err(error)) => return Err(unreached(root_cause(&error))),
-            Err(_) => return Err(unreached(format!("no answer came in {ANSWER:?}"))),
-        };
+        let namespace = &self.namespace;
         let said = quote(&status.message);
         let fix = match status.code {
             401 => "Sign in again, or check your kubeconfig",
@@ -96,11 +102,11 @@ impl Cluster {
                 "Create the namespace, or set sandbox.kubernetes.namespace"
             }
             404 | 409 | 429 | 500.. => {
-                return Err(Failure::Link(format!("the cluster failed to {what}: {said}")));
+                return Failure::Link(format!("the cluster failed to {what}: {said}"));
             }
             _ => "Check sandbox.kubernetes, and the namespace's policies",
         };
-        Err(lasting(format!("the cluster refused to {what} in {namespace}: {said}. {fix}.")))
+        lasting(format!("the cluster refused to {what} in {namespace}: {said}. {fix}."))
     }
 
     /// The pod as it was admitted, which with `dry_run` is all that happens.

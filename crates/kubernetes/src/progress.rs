@@ -1,7 +1,9 @@
 //! Following a pod that starts, and saying why it will not.
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use kube::ResourceExt;
 use kube::api::{WatchEvent, WatchParams};
 use outboard_remote::{Failure, lasting, quote};
 use tokio::time::{Duration, Instant, sleep, timeout_at};
@@ -11,37 +13,44 @@ use crate::manifest::{HELPER, Shape};
 
 /// Between two watches, should the API server end one at once.
 const PAUSE: Duration = Duration::from_millis(200);
+/// A watch from it begins with the pod as it is.
+const ANY_VERSION: &str = "0";
+const GONE: u16 = 410;
 
-/// Returns when the pod's status passes the test, and fails when the pod does.
-pub async fn until(
-    cluster: &Cluster,
-    shape: &Shape,
-    name: &str,
-    test: fn(&PodStatus) -> bool,
-) -> Result<(), Failure> {
-    let (patience, began) = (shape.settings.schedule_timeout, Instant::now());
-    let (which, mut unplaced) =
-        (WatchParams::default().fields(&format!("metadata.name={name}")), None);
-    loop {
-        let mut events = cluster.ask("watch a pod", cluster.pods.watch(&which, "0")).await?.boxed();
+pub struct Progress<'a> {
+    cluster: &'a Cluster,
+    shape: &'a Shape,
+    which: WatchParams,
+    /// The last that was seen, so that not even a deletion falls between two watches.
+    version: String,
+    events: Option<BoxStream<'static, kube::Result<WatchEvent<Pod>>>>,
+}
+
+impl<'a> Progress<'a> {
+    pub fn of(cluster: &'a Cluster, shape: &'a Shape, created: &Pod) -> Progress<'a> {
+        // With bookmarks, some API servers take it for a kind of watch that their etcd cannot serve.
+        let which = WatchParams::default().disable_bookmarks();
+        let which = which.fields(&format!("metadata.name={}", created.name_any()));
+        let version = created.resource_version().unwrap_or_else(|| ANY_VERSION.to_owned());
+        Progress { cluster, shape, which, version, events: None }
+    }
+
+    /// Returns when a new status of the pod's passes the test, and fails when the pod does.
+    pub async fn until(&mut self, test: fn(&PodStatus) -> bool) -> Result<(), Failure> {
+        let patience = self.shape.settings.schedule_timeout;
+        let (deadline, mut unplaced) = (Instant::now() + patience, None);
         loop {
-            let event = match &unplaced {
-                None => events.next().await,
-                Some(why) => timeout_at(began + patience, events.next()).await.map_err(|_| {
+            let status = match &unplaced {
+                None => self.next().await?,
+                Some(why) => timeout_at(deadline, self.next()).await.map_err(|_| {
                     lasting(format!(
                         "no node could take its pod within {patience:?}: {why} Check sandbox.memory, \
                          sandbox.cpus and sandbox.kubernetes.node_selector. If the cluster adds \
                          nodes, raise sandbox.kubernetes.schedule_timeout."
                     ))
-                })?,
+                })??,
             };
-            let status = match event {
-                Some(Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod))) => status_of(pod)?,
-                Some(Ok(WatchEvent::Deleted(_))) => return Err(deleted()),
-                Some(Ok(WatchEvent::Bookmark(_))) => continue,
-                Some(Ok(WatchEvent::Error(_)) | Err(_)) | None => break,
-            };
-            check(shape, &status)?;
+            check(self.shape, &status)?;
             if test(&status) {
                 return Ok(());
             }
@@ -49,7 +58,35 @@ pub async fn until(
             let refusal = conditions.find(|it| it.reason.as_deref() == Some("Unschedulable"));
             unplaced = refusal.map(|it| quote(&it.message.unwrap_or_default()));
         }
-        sleep(PAUSE).await;
+    }
+
+    async fn next(&mut self) -> Result<PodStatus, Failure> {
+        const WHAT: &str = "watch a pod";
+        loop {
+            let Some(events) = &mut self.events else {
+                let watch = self.cluster.pods.watch(&self.which, &self.version);
+                self.events = Some(self.cluster.ask(WHAT, watch).await?.boxed());
+                continue;
+            };
+            match events.next().await {
+                Some(Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod))) => {
+                    self.version = pod.resource_version().unwrap_or_else(|| ANY_VERSION.to_owned());
+                    return status_of(pod);
+                }
+                Some(Ok(WatchEvent::Deleted(_))) => return Err(deleted()),
+                Some(Ok(WatchEvent::Bookmark(_))) => continue,
+                Some(Ok(WatchEvent::Error(status))) if status.code == GONE => {
+                    ANY_VERSION.clone_into(&mut self.version);
+                }
+                Some(Ok(WatchEvent::Error(status))) => {
+                    return Err(self.cluster.failure(WHAT, kube::Error::Api(status)));
+                }
+                Some(Err(kube::Error::ReadEvents(_))) | None => {}
+                Some(Err(error)) => return Err(self.cluster.failure(WHAT, error)),
+            }
+            self.events = None;
+            sleep(PAUSE).await;
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use tokio::time::timeout;
 use crate::cluster::Cluster;
 use crate::line::Line;
 use crate::manifest::Shape;
-use crate::{orphans, progress};
+use crate::orphans;
+use crate::progress::{Progress, helper_runs};
 
 /// A pod that is ours. Dropping it deletes it without waiting.
 pub struct Claim {
@@ -59,11 +60,12 @@ pub async fn start(cluster: &Arc<Cluster>, shape: &Shape) -> Result<Started, Fai
     let (name, patience) = (&claim.name, shape.settings.start_timeout);
     let boot = async {
         check_admitted(&admitted)?;
-        progress::until(cluster, shape, name, progress::helper_runs).await?;
+        let mut progress = Progress::of(cluster, shape, &admitted);
+        progress.until(helper_runs).await?;
         let mut line = Line::open(cluster, name).await?;
         let env = tokio::select! {
             env = line.send_guest() => env?,
-            Err(failure) = progress::until(cluster, shape, name, |_| false) => return Err(failure),
+            Err(failure) = progress.until(|_| false) => return Err(failure),
         };
         Ok((line, env))
     };
