@@ -3,10 +3,10 @@
 //! Each writes its rows into `docs/benchmarks.md`, which also has the method.
 
 mod backends;
-#[path = "../../tests/kubernetes/cluster.rs"]
-pub mod cluster;
 mod capacity;
 mod chart;
+#[path = "../../tests/kubernetes/cluster.rs"]
+pub mod cluster;
 mod console;
 mod desktop;
 mod figures;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::handle::{Sandbox, sandboxes_of};
 use crate::measure::*;
-use crate::starts::BUBBLEWRAP;
 use crate::server::in_parallel;
+use crate::starts::BUBBLEWRAP;
 use crate::support::{Response, Server, World, descendants, eventually, json};
 
 const IS_SMALL: bool = cfg!(debug_assertions);
