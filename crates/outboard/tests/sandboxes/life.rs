@@ -129,6 +129,21 @@ fn a_sandbox_that_dies_comes_back_from_its_files() {
 }
 
 #[test]
+fn a_command_whose_files_were_not_kept_is_not_said_to_have_succeeded() {
+    let server = Server::new();
+    let sandbox = server.admin.sandbox(json!({}));
+    sandbox.run("touch before");
+    // Together they are more than a tree may hold, and they take no room.
+    let too_large = "truncate -s 15G $(seq 70)";
+    let (_, end) = sandbox.start(too_large).finish();
+    assert!(end["code"] == "unavailable" && end.to_string().contains("was not kept"), "{end}");
+    assert_eq!(sandbox.run("ls"), "before");
+
+    let (_, end) = sandbox.start(&format!("{too_large}; exit 3")).finish();
+    assert!(end["exitCode"] == 3 && end["remarks"].to_string().contains("is lost"), "{end}");
+}
+
+#[test]
 fn past_the_limit_a_halted_sandbox_gives_way_and_then_nobody_does() {
     let server = serve("", &["--sandboxes", "3", "--sandboxes-per-user", "2"]);
     let (ada, bob) = (server.user("ada", "member"), server.user("bob", "member"));

@@ -174,10 +174,16 @@ impl Running {
         lock(&live.envd.processes.0).retain(|_, other| !Arc::ptr_eq(other, &self));
         self.exited.cancel();
         let end = match exit {
-            Ok(Exit { code, ending, .. }) => {
-                let remarks = json!(pass.leave(Some(code)).await.unwrap_or_else(|why| vec![why]));
-                self.ending(code, ending, overran, remarks)
-            }
+            Ok(Exit { code, ending, .. }) => match pass.leave(Some(code)).await {
+                // E2B's SDKs ignore remarks, and would take the work for done.
+                Err(why) if code == 0 && matches!(ending, Ending::Exited) => {
+                    Err(Fault::not_kept(&why))
+                }
+                left => {
+                    let remarks = json!(left.unwrap_or_else(|why| vec![why]));
+                    self.ending(code, ending, overran, remarks)
+                }
+            },
             Err(fault) => Err(fault),
         };
         self.end.get_or_init(|| end);
