@@ -82,6 +82,9 @@ fn every_command_line_is_one_that_outboard_takes() {
     assert_eq!((invocations(wrong).len(), refusals(wrong).len()), (4, 3));
 }
 
+/// A file's first line, and a flag that is only for programs.
+const NOT_IN_HELP: [&str; 2] = ["pack 1", "--json [-C DIR] serve --private"];
+
 /// What `--help` prints, by the names of a command.
 #[derive(Default)]
 struct Helps(HashMap<Vec<String>, String>);
@@ -124,7 +127,8 @@ impl Helps {
 fn prose_names_only_commands_and_flags_that_exist() {
     let (mut helps, mut faults) = (Helps::default(), Vec::new());
     for page in Page::all() {
-        for synopsis in page.spans().into_iter().filter_map(|it| it.strip_prefix("outboard ")) {
+        let synopses = page.spans().into_iter().filter_map(|it| it.strip_prefix("outboard "));
+        for synopsis in synopses.filter(|it| !NOT_IN_HELP.contains(it)) {
             let unknown = helps.unknown_in(synopsis);
             faults
                 .extend(unknown.map(|it| format!("{}: {it} in `outboard {synopsis}`", page.name)));

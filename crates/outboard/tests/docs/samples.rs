@@ -9,10 +9,13 @@ use crate::page::{Page, checkout};
 use crate::support::*;
 
 /// What the samples take to be there.
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 6] = [
     ("profile.json", r#"{ "defaultAction": "SCMP_ACT_ALLOW" }"#),
     ("count.wasm", "\0asm\x01\0\0\0"),
     ("count.schema.json", r#"{ "type": "object" }"#),
+    ("../home/sets/one", ""),
+    ("../home/out/one", ""),
+    ("../home/.config/tool.toml", ""),
 ];
 
 fn load(text: &str) -> Result<(), String> {

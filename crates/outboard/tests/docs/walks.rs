@@ -55,7 +55,7 @@ impl Reader {
     /// In a repository whose test fails, with a model that makes these calls.
     fn of(page: &str, calls: &[Call]) -> Reader {
         let page = Page::read(page);
-        let world = World::new().file("answer", "41\n# TODO\n").committed();
+        let world = World::new().file("answer", "41\n").file("plans.txt", "TODO\n").committed();
         let bin = world.path("bin");
         for name in ["cargo", "npm", "claude", "ollama"] {
             world.write(bin.join(name), TOOL);
@@ -131,7 +131,9 @@ fn readme() {
         let mut calls = vec![bash(FIX), bash("git push --dry-run || true")];
         calls.resize(13, bash("true"));
         let unattended = r#"outboard run --check "cargo test" "upgrade the parser""#;
-        let reader = Reader::of("README.md", &calls).reads(" ID", " $(latest)").reads(
+        let reader = Reader::of("README.md", &calls).reads("audit ID", "audit $forked");
+        let reader = reader.reads("outboard fork ID", "forked=$(latest); outboard fork $forked");
+        let reader = reader.reads(" ID", " $(latest)").reads(
             unattended,
             &format!(
                 "cp ../sample.yaml outboard.yaml; outboard trust; export GITHUB_TOKEN=a-made-up-one
@@ -140,7 +142,13 @@ fn readme() {
         );
         let reader = reader.reads("outboard serve ", "rm outboard.yaml; outboard serve ");
         reader.world.write("../sample.yaml", sample("README.md"));
-        reader.types().ok().prints("+++ b/seconds.sh").prints("+42").prints("approved");
+        reader
+            .types()
+            .ok()
+            .prints("+++ b/seconds.sh")
+            .prints("+42")
+            .prints("approved")
+            .prints("plans.txt");
         assert_eq!(reader.world.read("answer"), "42\n");
     });
 }
