@@ -61,9 +61,8 @@ impl<'a> Job<'a> {
             bash(&format!("echo {memory} >> {MEMORY_FILE} && echo memory {memory}")),
             ("code_execution", json!({ "code": format!("await Bash(command={nested:?})") })),
             bash(&format!(
-                "exec 3<> /dev/tcp/127.0.0.1/${{http_proxy##*:}} && printf 'GET \
-                 http://localhost:{port}/{request} HTTP/1.0\\r\\nX-Token: %s\\r\\n\\r\\n' \
-                 \"$TOKEN\" >&3 && grep -q {request} <&3 && echo request {request}"
+                "curl -sS -H \"X-Token: $TOKEN\" http://localhost:{port}/{request} | \
+                 grep -q {request} && echo request {request}"
             )),
             ("Write", json!({ "file_path": format!("notes/{note}.md"), "content": note })),
             ("Grep", json!({ "pattern": "w[0-9]+x" })),
@@ -86,7 +85,7 @@ impl<'a> Job<'a> {
     fn finish_turn(&mut self, session: &str, count: usize) {
         let calls = self.calls();
         let events = self.turn(session, &calls[..count.min(calls.len())]);
-        assert!(stop_reason(&events)["type"] == "end_turn", "{}", events[events.len() - 2]);
+        assert!(stop_reason(&events)["type"] == "end_turn", "{}", json!(events));
     }
 }
 
