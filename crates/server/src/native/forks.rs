@@ -24,9 +24,10 @@ pub async fn list(call: &Call) -> Result<Value> {
         if !seen.insert(session) {
             continue;
         }
-        // One that was removed still links those that it was forked to.
-        let first = match store.stretch(EventId { session, seq: 0 }, 1).await {
-            Err(StoreError::NotFound(_)) => None,
+        let start = EventId { session, seq: 0 };
+        let first = match store.stretch(start, 1).await {
+            // One that was removed still links its forks, for as long as they keep its events.
+            Err(StoreError::NotFound(_)) => store.chain(start, 1).await.unwrap_or_default().pop(),
             events => events?.pop(),
         };
         let (from, step) = match first.as_ref().map(|event| &event.body) {

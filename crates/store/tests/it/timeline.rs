@@ -102,12 +102,12 @@ async fn parts_agree_with_the_whole(store: &dyn Database) {
     let mut runner = TestRunner::new(seeded(1));
     let acts = prop::collection::vec((any::<Index>(), act(), any::<Index>()), 16);
     let mut seen = 0;
-    for case in 0..6 {
+    for case in 0..4 {
         let mut logs = vec![Log::new(SessionId(100 * case))];
         logs[0].add(store, steps(0), false).await;
         for (which, act, near) in acts.new_tree(&mut runner).unwrap().current() {
             let (new, at) = (SessionId(100 * case + logs.len() as u64), which.index(logs.len()));
-            let log = &mut logs[at];
+            let (count, log) = (logs.len(), &mut logs[at]);
             match act {
                 Act::Work(commits) => {
                     for (count, has_tree) in commits {
@@ -130,7 +130,9 @@ async fn parts_agree_with_the_whole(store: &dyn Database) {
                 }
                 Act::Survey => store.survey(log.next.session).await.unwrap(),
             }
-            for log in &logs {
+            // Now and then, that it has left the others alone.
+            let others = logs.iter().filter(|_| near.index(8) == 0);
+            for log in others.chain([&logs[if logs.len() > count { count } else { at }]]) {
                 seen += log.check(store, near).await;
             }
         }

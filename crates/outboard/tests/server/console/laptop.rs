@@ -72,6 +72,11 @@ fn a_session_keeps_the_rules_that_it_began_with() {
     let asked = browser.at_rest(&id)["outcome"]["approval"].take();
     assert_eq!(asked["call"]["input"]["command"], "touch b");
     assert_eq!(browser.post(&route(&id, "input"), answer).status, 409);
+
+    let between = browser.fork(&id, 1);
+    let last = browser.post(&route(&between, "fork"), json!({})).id();
+    world.run(&["rm", log_id(&between)]).ok();
+    assert_eq!(browser.go_on(&last, "Go on.")["outcome"]["outcome"], "waiting");
 }
 
 #[test]

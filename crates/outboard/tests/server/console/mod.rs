@@ -40,7 +40,8 @@ impl Client {
     /// A new session, once it has stopped.
     #[track_caller]
     fn task(&self, text: &str) -> String {
-        let id = self.post(TASKS, json!({ "text": text, "model": "claude-sonnet-5-6" })).id();
+        let task = json!({ "text": text, "model": "anthropic/claude-sonnet-5-6" });
+        let id = self.post(TASKS, task).id();
         self.at_rest(&id);
         id
     }

@@ -134,20 +134,17 @@ fn every_page_is_a_piece_of_the_past_through_forks_and_rewinds() {
     let mut id = admin.post(TASKS, json!({ "text": "Go." })).id();
     play_to_the_end(admin, &id);
     assert_every_page_is_of_the_past(admin, &id, rng);
-    for round in 0..3 {
-        let step = rng.u64(200..300);
-        match round % 2 {
-            0 => id = admin.fork(&id, step),
-            _ => _ = admin.post(&route(&id, "rewind"), json!({ "step": step })).ok(),
-        }
-        if round == 2 {
-            // As in a database that an earlier release wrote.
-            sql(&server.world, "DELETE FROM milestones");
-            assert_every_page_is_of_the_past(admin, &id, rng);
-        }
-        admin.go_on(&id, "Go on.");
-        assert_every_page_is_of_the_past(admin, &id, rng);
-    }
+    // Enough is left that its milestones are missed.
+    let late = |rng: &mut Rng| rng.u64(260..300);
+    id = admin.fork(&id, late(rng));
+    play_to_the_end(admin, &id);
+    admin.post(&route(&id, "rewind"), json!({ "step": late(rng) })).ok();
+    play_to_the_end(admin, &id);
+    assert_every_page_is_of_the_past(admin, &id, rng);
+
+    // As in a database that an earlier release wrote.
+    sql(&server.world, "DELETE FROM milestones");
+    assert_every_page_is_of_the_past(admin, &admin.fork(&id, late(rng)), rng);
 }
 
 #[test]

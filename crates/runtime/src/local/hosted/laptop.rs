@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use outboard_config::Flags;
-use outboard_core::event::{Body, SessionKind};
-use outboard_core::{EventId, SessionId};
+use outboard_core::event::SessionKind;
+use outboard_core::{EventId, SessionId, State};
 use outboard_store::Error::NotFound;
 
 use super::session::options;
@@ -12,9 +12,6 @@ use super::{Brief, Host, Member};
 use crate::local::{config_files, person, unobserved};
 use crate::service::Options;
 use crate::{Error, Result};
-
-/// Bounds a walk over rows that name each other.
-const MAX_ANCESTORS: usize = 1000;
 
 impl Host {
     /// How the log names the person at this machine.
@@ -68,17 +65,13 @@ fn quiet() -> Options {
     options(unobserved())
 }
 
-/// The session, and then those that it was forked from.
+/// The session, and then those that it was forked from, though some may have been removed since.
 async fn lineage(member: &Member, id: SessionId) -> Result<Vec<SessionId>> {
-    let (mut lineage, mut session) = (vec![id], id);
-    while lineage.len() < MAX_ANCESTORS {
-        let first = match member.database.stretch(EventId { session, seq: 0 }, 1).await {
-            Err(NotFound(_)) => break,
-            events => events?.pop(),
-        };
-        let Some(Body::Forked { from, .. }) = first.map(|event| event.body) else { break };
-        lineage.push(from);
-        session = from;
-    }
-    Ok(lineage)
+    let first = member.database.stretch(EventId { session: id, seq: 0 }, 1).await?.pop();
+    let history = match first.and_then(|event| event.parent) {
+        Some(_) => member.database.history(id).await?,
+        None => return Ok(vec![id]),
+    };
+    let state = State::fold(&history);
+    Ok([id].into_iter().chain(state.forked_from().iter().rev().copied()).collect())
 }
