@@ -22,6 +22,8 @@ COPY --from=release /prefix/bin/ /usr/local/bin/
 COPY --from=release /prefix/share/doc/ /usr/local/share/doc/
 ENV OUTBOARD_HOME=/var/lib/outboard
 USER 7420:7420
+# Commands such as `doctor` refuse / for a project.
+WORKDIR /srv
 EXPOSE 7420
 ENTRYPOINT ["outboard"]
 CMD ["help"]

@@ -26,7 +26,7 @@ passed "the server is healthy"
 
 # Through the published port.
 client() {
-  docker run --rm --network host --workdir /srv --env OUTBOARD_API_KEY=the-first-admins-key \
+  docker run --rm --network host --env OUTBOARD_API_KEY=the-first-admins-key \
     outboard --server http://localhost:7420 --json "$@"
 }
 client run 'Do it.' > "$work/ran"
