@@ -8,7 +8,7 @@ use outboard_testkit::web::{Reply, Server};
 use crate::assert_none;
 use crate::commands::invocations;
 use crate::island::on_island;
-use crate::page::Page;
+use crate::page::{Block, Page};
 use crate::support::*;
 
 /// `serve` goes into the background, as if it had a terminal of its own.
@@ -150,6 +150,17 @@ fn readme() {
             .prints("approved")
             .prints("plans.txt");
         assert_eq!(reader.world.read("answer"), "42\n");
+    });
+}
+
+#[test]
+fn code_mode() {
+    on_island(|_| {
+        let world = World::new().file("src/a.py", "1\n2\n").file("src/b/c.py", "3\n");
+        let page = Page::read("docs/code-mode.md");
+        let run = |it: &Block| world.run_with_input(&["script", "-"], &*it.text).ok().out();
+        let printed = String::from_iter(page.blocks_in("python").map(run));
+        assert_eq!(printed, "3 lines\nnetwork_denied []\n");
     });
 }
 

@@ -63,3 +63,15 @@ fn python_0() {
 fn typescript() {
     run_flow(Path::new("node"), &peer("flow.mjs"));
 }
+
+#[test]
+fn the_manuals_sample() {
+    let server = Server::playing(&[bash("seq 2 3 > /mnt/session/outputs/primes.txt")]);
+    let (_, rest) = include_str!("../../../../docs/api.md").split_once("```python\n").unwrap();
+    let (sample, _) = rest.split_once("```").unwrap();
+    let sample = sample.replace("http://127.0.0.1:7420", &server.url());
+    let sample = sample.replace("YOUR_KEY", ADMIN_KEY);
+    assert!(sample.contains(&server.url()), "it would ask another server");
+    let mut python = server.world.program(peer("v2/bin/python"));
+    Running::start(python.args(["-c", &sample])).finish().ok().prints(r"primes.txt b'2\n3\n'");
+}
