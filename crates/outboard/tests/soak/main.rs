@@ -113,6 +113,7 @@ fn soak(database: Database) {
     for kind in work::KINDS {
         assert!(tally.contains_key(kind), "no {kind} ever succeeded");
     }
+    assert!(time.is_zero() || tally.contains_key(whole::DEATH), "no kill ever met a sandbox");
 }
 
 /// Returns the kinds of work that were done, and how many clients the fault cut off.

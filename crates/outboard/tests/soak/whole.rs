@@ -9,8 +9,9 @@ use crate::support::*;
 use crate::work::{Acknowledged, KINDS};
 
 const LIST: &str = "touch lines; echo listed $(cat lines)";
+pub const DEATH: &str = "session whose sandbox died";
 
-/// Returns the kind of each call that succeeded.
+/// Returns the kind of each call that succeeded, and each [`DEATH`].
 pub fn check(rig: &Rig, acknowledged: &Acknowledged) -> Vec<&'static str> {
     let mut effects = BTreeSet::new();
     for session in &acknowledged.sessions {
@@ -62,7 +63,8 @@ fn check_session<'a>(
         assert!(messages.iter().any(|it| it["text"] == **text), "{text} is lost{all}");
     }
     rig.server.world.run(&["replay", id]).ok();
-    effects(&all).collect()
+    let deaths = all.json().into_iter().filter(|line| line["state"] == "died");
+    effects(&all).chain(deaths.map(|_| (DEATH, session.to_owned()))).collect()
 }
 
 /// The kind and the word of each command that says it succeeded.
@@ -85,7 +87,9 @@ fn settle(client: &Client, session: &str) {
             Some(it) => {
                 let id = &it["approval"]["id"];
                 let answer = json!({ "type": "answer", "approval": id, "approved": true });
-                client.post(&format!("/v1/outboard/sessions/{session}/input"), answer).ok();
+                let said = client.post(&format!("/v1/outboard/sessions/{session}/input"), answer);
+                // It stays listed while an earlier answer waits in the queue.
+                assert!([200, 409].contains(&said.status), "{said}");
             }
         }
         std::thread::sleep(Duration::from_millis(250));
