@@ -10,8 +10,8 @@ export default defineConfig({
     target: "es2022",
     // The content security policy admits no font or script from a data: URL.
     assetsInlineLimit: 0,
-    // One sheet, so that a page looks the same whichever pages were opened before it.
     cssCodeSplit: false,
+    chunkSizeWarningLimit: 800,
     reportCompressedSize: false,
     rollupOptions: {
       onwarn(warning, warn) {

@@ -108,6 +108,9 @@ test("files are shown as they were at a step", async ({ page, admin, visit }) =>
   expect(readFileSync((await downloaded(page, "Download")).file)).toHaveLength(3_000_000);
   await page.getByLabel("After step").fill("1");
   await expect(file).toContainText("no such file");
+  await page.getByRole("button", { name: "Notes and outputs" }).click();
+  await expect(page.getByRole("link", { name: "/mnt/session" })).toBeVisible();
+  await expect(files).toBeVisible();
 });
 
 test("the patch that is downloaded applies", async ({ page, admin, machine, visit }) => {

@@ -56,7 +56,7 @@ test("a command is interrupted, and the session resumed", async ({ page, admin, 
   await expect(timeline(page).getByText(LAST_WORDS)).toBeVisible();
 });
 
-test("an answer streams, and a message waits for its end", async ({
+test("an answer streams over a frozen sandbox, and a message waits for its end", async ({
   page,
   admin,
   model,
@@ -65,9 +65,10 @@ test("an answer streams, and a message waits for its end", async ({
   await visit(admin, pageOf(await admin.play("Hello")));
   await expect(timeline(page).getByText(LAST_WORDS)).toBeVisible();
   const { opened, open } = gate();
-  model.on("Think", [{ text: "Half a thought", until: opened }]);
+  model.on("Think", [bash("true"), { text: "Half a thought", until: opened }]);
   await say(page, "Think");
   await expect(page.locator(".present")).toContainText("Half a thought");
+  await expect(page.locator(".present")).toContainText("Sandbox frozen");
   await say(page, "And then this");
   await expect(page.locator(".present .message")).toHaveText(/queued.*And then this/);
   open();

@@ -16,7 +16,9 @@ test.describe("with rules and code mode", () => {
     const session = await admin.play("Do a bit of everything", [
       call("Write", { file_path: "/workspace/a.txt", content: "one\n" }, "| a |\n|---|\n| b |"),
       call("Edit", { file_path: "/workspace/a.txt", old_string: "one", new_string: "two" }),
-      bash(String.raw`printf '\033[31mred\033[0m \033[38;5;46mgreen\033[0m\n'; seq 100; exit 3`),
+      bash(
+        String.raw`printf '\033[01;31m\033[Kred\033[m\033[K \033[38;5;46mgreen\033[0m\n'; seq 100; exit 3`,
+      ),
       bash("rm a.txt"),
       bash(`echo ${PIXEL} | base64 -d > dot.png`),
       call("Read", { file_path: "/workspace/dot.png" }),
@@ -37,7 +39,7 @@ test.describe("with rules and code mode", () => {
       .getByRole("button", { name: /more lines/ })
       .click();
     await expect(step(page, 3)).toContainText("49 50 51");
-    await expect(step(page, 4)).toContainText(/denied by rule.*Rule: Bash\(rm:\*\)/);
+    await expect(step(page, 4)).toContainText(/denied by rule.*rule Bash\(rm:\*\)/);
     await step(page, 5).scrollIntoViewIfNeeded();
     await expect(step(page, 5).getByText("binary")).toBeVisible();
     await expect(step(page, 6).getByRole("img")).toHaveJSProperty("naturalWidth", 1);
@@ -59,7 +61,7 @@ test.describe("with rules and code mode", () => {
     await visit(admin, pageOf(await admin.play("Ask", [bash("touch approved.txt")])));
     await expect(status(page)).toHaveText("Needs approval");
     await expectAccessible(page);
-    await page.getByRole("button", { name: "Approve" }).click();
+    await page.getByRole("button", { name: "Approve", exact: true }).click();
     await expect(step(page, 1)).toContainText(/approved\.txt.*new.*Approved by admin/s);
     await expect(status(page)).toHaveText("Done");
     await expect(page.getByRole("button", { name: "Approve", exact: true })).toHaveCount(0);
@@ -153,6 +155,27 @@ test("a long session opens at its end, and pages both ways", async ({ page, admi
   await expect(page.getByRole("alert")).toContainText("no step 999");
   await page.getByRole("button", { name: "Show the latest steps" }).click();
   await expect(step(page, 131)).toBeInViewport();
+});
+
+test("a link keeps its step in view while the diffs around it come in", async ({
+  page,
+  admin,
+  visit,
+}) => {
+  const session = await admin.play(
+    "Count",
+    range(1, 6).map((it) => bash(`seq 25 > ${it}.txt`)),
+  );
+  await visit(admin, pageOf(session));
+  await expect(timeline(page).getByText(LAST_WORDS)).toBeInViewport();
+  for (const number of [1, 4]) {
+    await page.goto(`${admin.url}/console${pageOf(session, `?step=${number}`)}`);
+    await expect(step(page, number).locator(".diff")).toBeVisible();
+    await expect(page.locator(".diff-to-come[aria-busy=true]")).toHaveCount(0);
+    await expect(step(page, number)).toBeInViewport({ ratio: 0.9 });
+  }
+  await page.getByRole("button", { name: "Latest" }).click();
+  await expect(timeline(page).getByText(LAST_WORDS)).toBeInViewport();
 });
 
 test("the keyboard moves through steps, and acts on one", async ({ page, admin, visit }) => {

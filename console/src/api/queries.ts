@@ -9,6 +9,7 @@ import {
   type UseMutationResult,
   type UseQueryResult,
 } from "@tanstack/react-query";
+import { useCallback, useLayoutEffect, useRef } from "react";
 
 import { api, ApiError, type Page, type Query } from "./client";
 
@@ -49,11 +50,16 @@ export function useGet<T>(
   });
 }
 
+interface ListOptions extends Options {
+  /** The answer to the query before stays in view until this one has its own. */
+  keepsLast?: boolean;
+}
+
 /** A paged list, whose `data` is the items of all pages so far. `<More>` asks for the next. */
 export function useList<T>(
   address: string,
   query?: Query,
-  options?: Options,
+  { keepsLast, ...options }: ListOptions = {},
 ): UseInfiniteQueryResult<T[]> {
   return useInfiniteQuery({
     queryKey: [address, query, "pages"],
@@ -62,6 +68,7 @@ export function useList<T>(
     initialPageParam: null as string | null,
     getNextPageParam: (last) => last.next_page,
     select: (all) => all.pages.flatMap((page) => page.data),
+    placeholderData: (last) => (keepsLast ? last : undefined),
     ...options,
   });
 }
@@ -78,5 +85,20 @@ export function useChange<Input = void, Answer = unknown>(
   change: (input: Input) => Promise<Answer>,
   ...refreshes: string[]
 ): UseMutationResult<Answer, Error, Input> {
-  return useMutation({ mutationFn: change, onSettled: () => void refresh(...refreshes) });
+  const mutation = useMutation({ mutationFn: change, onSettled: () => void refresh(...refreshes) });
+  const { mutate: start, isPending } = mutation;
+  // The second half of a double click can come before the button is drawn as disabled.
+  const isUnderWay = useRef(false);
+  useLayoutEffect(() => {
+    isUnderWay.current = isPending;
+  });
+  const mutate = useCallback<typeof start>(
+    (...given) => {
+      if (isUnderWay.current) return;
+      isUnderWay.current = true;
+      start(...given);
+    },
+    [start],
+  );
+  return { ...mutation, mutate };
 }

@@ -1,11 +1,11 @@
 import "./frame.css";
 
 import { Compass, Lock, Menu, X } from "lucide-react";
-import { type ReactNode, Suspense, useState } from "react";
+import { type ReactNode, useState } from "react";
 import { Link, Redirect, useLocation } from "wouter";
 
 import { hasRole, useMe } from "../account/me";
-import { Boundary, Button, Empty, Failed, Loading, Page } from "../ui";
+import { Boundary, Button, Empty, Failed, Page } from "../ui";
 import { Logo } from "./Logo";
 import { Navigation } from "./Navigation";
 import { sectionsAt } from "./sections";
@@ -40,23 +40,21 @@ export function Frame(): ReactNode {
           key={section?.path}
           instead={(error) => <Failed error={error} retry={() => location.reload()} />}
         >
-          <Suspense fallback={<Loading />}>
-            {!section ? (
-              <Page title="Not found">
-                <Empty icon={Compass} title="There is no page at this address">
-                  Check the link, or go to <Link to="/sessions">Sessions</Link>.
-                </Empty>
-              </Page>
-            ) : hasRole(me, section.role) ? (
-              <section.page />
-            ) : (
-              <Page title={section.label}>
-                <Empty icon={Lock} title={`This page is for ${section.role}s`}>
-                  You are a {me.role}. Ask an admin if you need it.
-                </Empty>
-              </Page>
-            )}
-          </Suspense>
+          {!section ? (
+            <Page title="Not found">
+              <Empty icon={Compass} title="There is no page at this address">
+                Check the link, or go to <Link to="/sessions">Sessions</Link>.
+              </Empty>
+            </Page>
+          ) : hasRole(me, section.role) ? (
+            <section.page />
+          ) : (
+            <Page title={section.label}>
+              <Empty icon={Lock} title={`This page is for ${section.role}s`}>
+                You are a {me.role}. Ask an admin if you need it.
+              </Empty>
+            </Page>
+          )}
         </Boundary>
       </main>
     </div>

@@ -22,7 +22,7 @@ const ELSEWHERE: Shortcut[] = [
   ["k", "Previous approval"],
   ["/", "Filter files or the audit"],
   ["e", "Edit the memory file"],
-  ["Ctrl Enter", "Save it, or try a policy"],
+  ["Ctrl Enter", "Save, or dry run"],
 ];
 
 export function ShortcutHelp(props: { sections: Section[]; onClose: () => void }): ReactNode {

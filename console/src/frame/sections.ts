@@ -12,10 +12,19 @@ import {
   ScrollText,
   Users,
 } from "lucide-react";
-import { type ComponentType, lazy } from "react";
+import type { ComponentType } from "react";
 
 import type { Me, Role } from "../account/me";
+import Approvals from "../pages/approvals";
 import { WaitingCount } from "../pages/approvals/WaitingCount";
+import Audit from "../pages/audit";
+import Keys from "../pages/keys";
+import Members from "../pages/members";
+import Memory from "../pages/memory";
+import Policy from "../pages/policy";
+import Secrets from "../pages/secrets";
+import Sessions from "../pages/sessions";
+import Usage from "../pages/usage";
 
 export interface Section {
   /** It also gets every address below this one. */
@@ -42,7 +51,7 @@ export const SECTIONS: Section[] = [
     group: "Work",
     shortcut: "s",
     role: "viewer",
-    page: lazy(() => import("../pages/sessions")),
+    page: Sessions,
   },
   {
     path: "/approvals",
@@ -51,7 +60,7 @@ export const SECTIONS: Section[] = [
     group: "Work",
     shortcut: "a",
     role: "viewer",
-    page: lazy(() => import("../pages/approvals")),
+    page: Approvals,
     mark: WaitingCount,
   },
   {
@@ -61,7 +70,7 @@ export const SECTIONS: Section[] = [
     group: "Work",
     shortcut: "m",
     role: "viewer",
-    page: lazy(() => import("../pages/memory")),
+    page: Memory,
   },
   {
     path: "/audit",
@@ -70,7 +79,7 @@ export const SECTIONS: Section[] = [
     group: "Review",
     shortcut: "t",
     role: "viewer",
-    page: lazy(() => import("../pages/audit")),
+    page: Audit,
   },
   {
     path: "/usage",
@@ -79,7 +88,7 @@ export const SECTIONS: Section[] = [
     group: "Review",
     shortcut: "u",
     role: "viewer",
-    page: lazy(() => import("../pages/usage")),
+    page: Usage,
   },
   {
     path: "/members",
@@ -89,7 +98,7 @@ export const SECTIONS: Section[] = [
     shortcut: "e",
     role: "viewer",
     serverOnly: true,
-    page: lazy(() => import("../pages/members")),
+    page: Members,
   },
   {
     path: "/keys",
@@ -99,7 +108,7 @@ export const SECTIONS: Section[] = [
     shortcut: "k",
     role: "viewer",
     serverOnly: true,
-    page: lazy(() => import("../pages/keys")),
+    page: Keys,
   },
   {
     path: "/secrets",
@@ -109,7 +118,7 @@ export const SECTIONS: Section[] = [
     shortcut: "x",
     role: "viewer",
     serverOnly: true,
-    page: lazy(() => import("../pages/secrets")),
+    page: Secrets,
   },
   {
     path: "/policy",
@@ -119,7 +128,7 @@ export const SECTIONS: Section[] = [
     shortcut: "p",
     role: "admin",
     serverOnly: true,
-    page: lazy(() => import("../pages/policy")),
+    page: Policy,
   },
 ];
 

@@ -11,6 +11,9 @@ export interface Run {
 /** Titles, links, the clipboard and the choice of a character set. */
 // eslint-disable-next-line no-control-regex
 const NOT_FOR_A_PAGE = /\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-9A-B]/g;
+/** Such as erasing a line, which grep and gcc put after each colour, and the parser takes to end it. */
+// eslint-disable-next-line no-control-regex
+const NO_COLOUR = /\x1b\[(?![\d;]*m)[0-?]*[ -/]*[@-~]/g;
 const HUES = ["red", "yellow", "green", "cyan", "blue", "magenta"];
 const DECORATIONS = new Set(["bold", "dim", "italic", "underline"]);
 
@@ -25,7 +28,8 @@ function hueOf(rgb: string | null): string | undefined {
 
 /** A carriage return begins a line, since on a terminal it could hide the one before. */
 export function linesOfOutput(output: string): Run[][] {
-  const text = output.replace(NOT_FOR_A_PAGE, "").replace(/\r\n?/g, "\n").trimEnd();
+  const plain = output.replace(NOT_FOR_A_PAGE, "").replace(NO_COLOUR, "");
+  const text = plain.replace(/\r\n?/g, "\n").trimEnd();
   const lines: Run[][] = [[]];
   for (const { content, fg, bg, decorations } of Anser.ansiToJson(text, { remove_empty: true })) {
     const names = [hueOf(bg) ?? hueOf(fg), ...decorations.filter((it) => DECORATIONS.has(it))];

@@ -1,4 +1,4 @@
-/** The shared components. Markdown and DiffView are in ../text, so that they load only when used. */
+/** The shared components. Those that draw a sandbox's or a model's text are in ../text. */
 
 import "./ui.css";
 

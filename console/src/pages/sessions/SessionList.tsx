@@ -85,8 +85,8 @@ function useSettled(text: string): string {
 }
 
 export function SessionList(): ReactNode {
-  const isTeam = useMe().mode === "server";
-  const { user } = useMe();
+  const { user, mode } = useMe();
+  const isTeam = mode === "server";
   const mayStart = useRole("member");
   const [given, setGiven] = useSearchParams();
   const [isStarting, setIsStarting] = useState(false);
@@ -97,7 +97,11 @@ export function SessionList(): ReactNode {
     state: given.get("state"),
     owner: given.get("owner"),
   };
-  const list = useList<Session>(SESSIONS, { ...filters, limit: 50 }, { refetchInterval: 4000 });
+  const list = useList<Session>(
+    SESSIONS,
+    { ...filters, limit: 50 },
+    { refetchInterval: 4000, keepsLast: true },
+  );
   useShortcuts({ "/": () => searchField.current?.focus(), n: () => setIsStarting(mayStart) });
 
   function filter(name: string, value: string): void {

@@ -14,13 +14,15 @@ import { SessionHeader } from "./SessionHeader";
 import { Timeline } from "./timeline/Timeline";
 import type { Head, Session } from "./types";
 
+// Their libraries are as large as all the rest. Other pages are not lazy, since React then shows
+// nothing for 300 ms, however soon they come.
 const Terminal = lazy(() => import("./live/Terminal"));
 const Desktop = lazy(() => import("./live/Desktop"));
 
 const POLL_MILLISECONDS = { running: 1000, idle: 4000 };
 
 /** `id` is a session's or a sub-agent's, or the start of one. */
-export default function SessionPage({ id, tab = "" }: { id: string; tab?: string }): ReactNode {
+export function SessionPage({ id, tab = "" }: { id: string; tab?: string }): ReactNode {
   const found = useGet<List<Session>>(
     SESSIONS,
     { prefix: id },

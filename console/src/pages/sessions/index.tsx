@@ -1,11 +1,10 @@
 import "./sessions.css";
 
-import { lazy, type ReactNode } from "react";
+import type { ReactNode } from "react";
 import { useRoute } from "wouter";
 
 import { SessionList } from "./SessionList";
-
-const SessionPage = lazy(() => import("./SessionPage"));
+import { SessionPage } from "./SessionPage";
 
 export default function Sessions(): ReactNode {
   const [, given] = useRoute("/sessions/:id/:tab?");

@@ -1,5 +1,5 @@
 import { Download } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import { type ReactNode, useState, useSyncExternalStore } from "react";
 
 import { download, type Query } from "../../../api/client";
 import { useChange } from "../../../api/queries";
@@ -10,6 +10,13 @@ import { agentOf, route } from "../session";
 import type { Session } from "../types";
 import { ChangedFiles } from "./ChangedFiles";
 import { usePatch } from "./patch";
+
+const NARROW = matchMedia("(max-width: 760px)");
+
+function onWidthChange(listener: () => void): () => void {
+  NARROW.addEventListener("change", listener);
+  return () => NARROW.removeEventListener("change", listener);
+}
 
 interface Props {
   session: Session;
@@ -28,8 +35,9 @@ interface Props {
 /** The difference between two checkpoints, to read or to download. */
 export function Comparison(props: Props): ReactNode {
   const { session, version, name, same, children } = props;
-  const isNarrow = matchMedia("(max-width: 760px)").matches;
-  const [layout, setLayout] = useState(isNarrow ? "unified" : props.layout);
+  const isNarrow = useSyncExternalStore(onWidthChange, () => NARROW.matches);
+  const [wanted, setLayout] = useState(props.layout);
+  const layout = isNarrow ? "unified" : wanted;
   const [address, span] = [route(session, "patch"), { ...props.span, ...agentOf(session) }];
   const patch = usePatch(address, span, version);
   const save = useChange(() => download(address, span, `${name}.patch`));
@@ -37,9 +45,7 @@ export function Comparison(props: Props): ReactNode {
     <>
       <div className="row wrap">
         <div className="row toolbar-start">{children}</div>
-        <span className="wide-only">
-          <LayoutSwitch value={layout} onChange={setLayout} />
-        </span>
+        {!isNarrow && <LayoutSwitch value={layout} onChange={setLayout} />}
         <Button
           icon={Download}
           busy={save.isPending}

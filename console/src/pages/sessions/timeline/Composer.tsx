@@ -1,8 +1,8 @@
 import { ArrowUp } from "lucide-react";
-import { type KeyboardEvent, type ReactNode, useRef, useState } from "react";
+import { type KeyboardEvent, type ReactNode, useRef } from "react";
 
 import { useChange } from "../../../api/queries";
-import { Button, ErrorNote, Form, useShortcuts } from "../../../ui";
+import { Button, ErrorNote, Form, useDraft, useShortcuts } from "../../../ui";
 import { route, send } from "../session";
 import type { Session } from "../types";
 
@@ -12,22 +12,15 @@ interface Props {
 }
 
 export function Composer({ session, onSent }: Props): ReactNode {
-  // An unsent message outlasts a look at another tab, and a reload.
-  const draftName = `outboard.draft.${session.id}`;
-  const [text, setText] = useState(() => sessionStorage.getItem(draftName) ?? "");
+  const draft = useDraft<string>(`message/${session.id}`);
+  const text = draft.value ?? "";
   const field = useRef<HTMLTextAreaElement>(null);
   useShortcuts({ m: () => field.current?.focus() });
-
-  function write(text: string): void {
-    setText(text);
-    if (text) sessionStorage.setItem(draftName, text);
-    else sessionStorage.removeItem(draftName);
-  }
 
   const change = useChange(
     async () => {
       const { id } = await send(session, { type: "message", text });
-      write("");
+      draft.discard();
       onSent(id, text);
     },
     route(session, "head"),
@@ -59,7 +52,7 @@ export function Composer({ session, onSent }: Props): ReactNode {
           }
           value={text}
           readOnly={change.isPending}
-          onChange={(event) => write(event.target.value)}
+          onChange={({ target: { value } }) => (value ? draft.set(value) : draft.discard())}
           onKeyDown={onKeyDown}
         />
         <Button

@@ -10,7 +10,7 @@ import type { Head } from "../types";
 import type { FeedState } from "./feed";
 
 const SANDBOX = {
-  started: "running",
+  started: "started",
   released: "released",
   saved: "saved",
   died: "died",
@@ -38,7 +38,14 @@ export function Overview({
 }): ReactNode {
   const { model, root, cost, steps } = session.summary;
   const facts: [string, ReactNode][] = [
-    ["Model", visibleProse(model)],
+    [
+      "Model",
+      model && (
+        <span key="name" title={visibleProse(model)}>
+          {visibleProse(model.slice(model.indexOf("/") + 1))}
+        </span>
+      ),
+    ],
     ["Project", visibleProse(root)],
     ["Started", <Time key="at" at={session.created_at} />],
     ["Tokens", compact(tokensOf(session))],

@@ -13,12 +13,11 @@ import { StepRow } from "./StepRow";
 import { SubAgent } from "./SubAgent";
 import { asText, fieldsOf, subjectOf, type Todo, todosOf, toolOf } from "./tools";
 
-/** What fits in a step's head, also on a phone. */
-const SHORT_SUBJECT = { wide: 70, narrow: 24 };
 const CALLS_AT_ONCE = 8;
 const CHARACTERS_AT_ONCE = 2000;
 
-export function StepBody({ step, headline }: { step: Step; headline: string }): ReactNode {
+/** With `isHeadWhole`, the step's head has all of its subject. */
+export function StepBody({ step, isHeadWhole }: { step: Step; isHeadWhole: boolean }): ReactNode {
   const { call, result, number } = step;
   const todos = todosOf(call);
   const edits = call.name === "Edit" || call.name === "Write";
@@ -36,7 +35,7 @@ export function StepBody({ step, headline }: { step: Step; headline: string }): 
       {todos ? (
         <Todos todos={todos} />
       ) : (
-        !edits && !step.child && <Input call={call} headline={headline} />
+        !edits && !step.child && <Input call={call} isHeadWhole={isHeadWhole} />
       )}
       {step.calls.length > 0 && <ScriptCalls calls={step.calls} />}
       {step.child && <SubAgent log={step.child} isLive={!result} />}
@@ -67,10 +66,10 @@ export function StepBody({ step, headline }: { step: Step; headline: string }): 
 }
 
 /** Whatever of the input the head has no room for. */
-function Input({ call, headline }: { call: Call; headline: string }): ReactNode {
+function Input({ call, isHeadWhole }: { call: Call; isHeadWhole: boolean }): ReactNode {
   const [most, setMost] = useState(CHARACTERS_AT_ONCE);
   const { subject } = toolOf(call);
-  const whole = subject ? subjectOf(call).trim() : "";
+  const whole = subject && !isHeadWhole ? subjectOf(call).trim() : "";
   const unsaid = new Set([
     subject,
     "description",
@@ -78,15 +77,12 @@ function Input({ call, headline }: { call: Call; headline: string }): ReactNode 
     call.name === "computer" && "text",
   ]);
   const others = Object.entries(fieldsOf(call)).filter(([name]) => !subject || !unsaid.has(name));
-  const fits = (length: number): boolean => whole === headline && whole.length <= length;
   const text = [whole, ...others.map(([name, value]) => `${name}: ${asText(value)}`)]
     .join("\n")
     .trim();
-  if (!text || (others.length === 0 && fits(SHORT_SUBJECT.narrow))) return null;
+  if (!text) return null;
   return (
-    <div
-      className={others.length === 0 && fits(SHORT_SUBJECT.wide) ? "panel narrow-only" : "panel"}
-    >
+    <div className="panel">
       <pre className="output">
         <Visible text={text.slice(0, most)} />
       </pre>
@@ -134,7 +130,7 @@ function Refusal({ denial: { code, reason, rule, allowed } }: { denial: Denial }
   return (
     <div className="note" data-tone={code === "interrupted" ? "neutral" : "bad"}>
       <p>{visibleProse(reason)}</p>
-      {rule && (
+      {rule && !reason.includes(rule) && (
         <p className="small">
           Rule: <code>{visibleProse(rule)}</code>
         </p>

@@ -114,7 +114,9 @@ export function StepRow({ step, isChosen, isInner }: Props): ReactNode {
     choice ??
     Boolean(result?.is_error || hasPicture || (step.child && !result) || !(isQuiet || isInner));
   const Chevron = isOpen ? ChevronDown : ChevronRight;
-  const [firstLine = ""] = subjectOf(step.call).trim().slice(0, MOST_SUBJECT).split("\n");
+  const subject = subjectOf(step.call).trim();
+  const [firstLine = ""] = subject.slice(0, MOST_SUBJECT).split("\n");
+  const isHeadWhole = firstLine === subject && toolOf(step.call).subject !== undefined;
 
   function toggle(): void {
     onToggle?.();
@@ -144,7 +146,7 @@ export function StepRow({ step, isChosen, isInner }: Props): ReactNode {
           <strong className="truncate">
             <Visible text={step.isCheck ? "Check" : step.call.name} />
           </strong>
-          <span className="mono grow truncate">
+          <span className={`mono grow ${isOpen && isHeadWhole ? "step-subject" : "truncate"}`}>
             <Visible text={firstLine} />
           </span>
         </button>
@@ -152,7 +154,7 @@ export function StepRow({ step, isChosen, isInner }: Props): ReactNode {
         <Verdict step={step} isLive={isLive} />
       </div>
       <div className="step-body">
-        {isOpen && <StepBody step={step} headline={firstLine} />}
+        {isOpen && <StepBody step={step} isHeadWhole={isHeadWhole} />}
         {notesOf(step).map((remark) => (
           <RemarkLine key={remark.text} {...remark} />
         ))}

@@ -1,6 +1,6 @@
 import "./timeline.css";
 
-import { ArrowDown, LoaderCircle, MessageSquare } from "lucide-react";
+import { ArrowDown, LoaderCircle, MessageSquare, Snowflake } from "lucide-react";
 import { type ReactNode, useEffect, useEffectEvent, useMemo, useState } from "react";
 import { useLocation, useSearchParams } from "wouter";
 
@@ -54,7 +54,7 @@ export function Timeline({ head }: { head: Head }): ReactNode {
   const hasPlace = (step ?? seq) !== undefined;
   const [feed, state, items] = useFeed(base, log, isSubAgent);
   const { entries, before, after, isLoading, error } = state;
-  const { viewport, isPinned, pin } = useScroll(!hasPlace, !after);
+  const { viewport, isPinned, isBehind, pin, hold } = useScroll(!hasPlace, !after);
   const [dialog, setDialog] = useState<{ Kind: typeof ForkDialog; step: number }>();
   const chosen = hasPlace ? itemAt({ step, seq }, log, entries ?? [], items) : undefined;
 
@@ -68,9 +68,9 @@ export function Timeline({ head }: { head: Head }): ReactNode {
   useEffect(() => {
     const row = viewport.current?.querySelector<HTMLElement>("li[aria-current]");
     if (!row) return;
-    row.scrollIntoView({ block: "nearest" });
+    hold(row);
     if (!row.contains(document.activeElement)) row.focus({ preventScroll: true });
-  }, [chosenKey, viewport]);
+  }, [chosenKey, viewport, hold]);
 
   const isOverfull = isPinned && !chosen && (entries?.length ?? 0) > MOST_ENTRIES;
   useEffect(() => {
@@ -117,6 +117,7 @@ export function Timeline({ head }: { head: Head }): ReactNode {
   }
 
   async function showOlder(): Promise<void> {
+    pin(false);
     // A browser holds the view still as rows come in above it, except at the very top.
     viewport.current?.scrollBy(0, 1);
     await feed.older();
@@ -161,7 +162,7 @@ export function Timeline({ head }: { head: Head }): ReactNode {
           </div>
         </div>
         <div className="timeline-foot">
-          {entries && !isPinned && (
+          {entries && isBehind && (
             <div className="timeline-float bottom">
               <Button small icon={ArrowDown} onClick={showLatest}>
                 Latest
@@ -223,6 +224,11 @@ function Present({
         <div className="remark" data-tone="neutral" role="status">
           <LoaderCircle size={13} className="spin" aria-hidden />
           {visibleProse(state.activity ?? "Working…")}
+          {state.isFrozen && (
+            <>
+              <Snowflake size={13} aria-hidden /> Sandbox frozen until its next call
+            </>
+          )}
         </div>
       )}
       {approval && (

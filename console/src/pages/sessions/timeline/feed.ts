@@ -62,6 +62,8 @@ export class Feed {
   private following = new AbortController();
   /** The latest of the log's own events that the window has. A new stream goes on after it. */
   private seq = 0;
+  /** Whether this stream was open when the model began its present answer. */
+  private hasHeardAll = false;
 
   /** `route` is the session's, with its last slash. `log` is its own id or a sub-agent's. */
   constructor(
@@ -85,7 +87,7 @@ export class Feed {
   open(place: Place = {}): Promise<void> {
     this.following.abort();
     return this.load({ ...place }, (page) => {
-      this.reach(page, { entries: page.data, before: page.before, draft: "" });
+      this.reach(page, { entries: page.data, before: page.before });
     });
   }
 
@@ -149,6 +151,8 @@ export class Feed {
     while (!signal.aborted) {
       try {
         if (this.isSubAgent) return await this.poll(signal);
+        this.hasHeardAll = false;
+        this.update({ draft: "", activity: undefined, isFrozen: undefined });
         await readStream(`${this.route}log/stream`, { after: this.seq }, signal, (frames) => {
           wait = RETRY_MILLISECONDS.first;
           this.take(frames);
@@ -212,7 +216,9 @@ export class Feed {
   private heard(next: FeedState, news: News): void {
     if (news.type === "warning") next.activity = news.text;
     if (news.session !== this.log || news.type === "thinking") return;
-    next.draft = news.type === "text" ? next.draft + news.text : "";
+    this.hasHeardAll ||= news.type !== "text";
+    const before = next.draft || (this.hasHeardAll ? "" : "… ");
+    next.draft = news.type === "text" ? before + news.text : "";
     next.activity = news.type === "retry" ? `Asking the model again: ${news.cause}` : undefined;
   }
 
