@@ -1,6 +1,6 @@
 import type { Locator, Page } from "@playwright/test";
 
-import { bash, expect, expectToFitTheScreen, PHONE, test, type User } from "./harness";
+import { bash, expect, expectToFitTheScreen, gate, PHONE, test, type User } from "./harness";
 
 test.use({ config: `permissions: { ask: ["Bash(touch:*)"] }` });
 
@@ -30,7 +30,9 @@ for (const [size, viewport] of Object.entries({
     await expect(first.getByRole("link", { name: "Mark the release" })).toBeVisible();
     await expectToFitTheScreen(page);
     const place = await second.boundingBox();
-    await button(first, "Approve").dblclick();
+    await expect(button(first, "Approve")).toBeEnabled();
+    // A double click, faster than the page can be drawn again.
+    await button(first, "Approve").evaluate((it: HTMLElement) => [it.click(), it.click()]);
     await expect(first).toContainText("Approved");
     expect(await changedFiles(ada, wanted)).toEqual(["released"]);
     expect(await second.boundingBox()).toEqual(place);
@@ -70,17 +72,23 @@ test("a call is shown whole, with what is invisible in it", async ({ page, admin
 
 test("an answer is for the call on the screen, never the next", async ({ page, admin, visit }) => {
   const session = await admin.play("Mark both", [bash("touch first"), bash("touch second")]);
-  const stale = await admin.get<{ data: { approval: { id: object } }[] }>("approvals");
-  // The page does not hear that someone else answers meanwhile.
-  await page.route("**/v1/outboard/approvals?*", (route) => route.fulfill({ json: stale }));
+  const [first] = await admin.list<{ approval: { id: object } }>("approvals");
   await visit(admin, "/approvals");
-  const answer = { type: "answer", approval: stale.data[0]?.approval.id, approved: false };
+  await expect(card(page, "touch first")).toBeVisible();
+  // A slow network keeps the page from hearing that someone else answers meanwhile.
+  const network = gate();
+  await page.route("**/v1/outboard/approvals?*", async (route) => {
+    await network.opened;
+    await route.continue().catch(() => undefined);
+  });
+  await page.waitForRequest("**/v1/outboard/approvals?*");
+  const answer = { type: "answer", approval: first?.approval.id, approved: false };
   await admin.post(`sessions/${session}/input`, answer);
   await expect.poll(async () => JSON.stringify(await admin.list("approvals"))).toContain("second");
 
   await button(card(page, "touch first"), "Approve").click();
   await expect(card(page, "touch first").getByRole("alert")).toBeVisible();
-  await page.unrouteAll();
+  network.open();
   await expect(card(page, "touch first")).toContainText("No longer waits");
   await expect(button(card(page, "touch second"), "Approve")).toBeEnabled();
   expect(await admin.settled(session)).toBe("waiting");
@@ -111,7 +119,9 @@ test("`outboard ui` answers what `outboard run` left waiting", async ({
   await expect(page.getByRole("link", { name: "Members" })).toHaveCount(0);
   await button(card(page, "touch marked"), "Approve").click();
   await expect(card(page, "touch marked")).toContainText("Approved");
-  await expect.poll(async () => (await machine.run(["diff"])).stdout).toContain("marked");
+  const link = await card(page, "touch marked").getByRole("link").getAttribute("href");
+  const [, id = ""] = /sessions\/(\w+)/.exec(link ?? "") ?? [];
+  await expect.poll(async () => (await machine.run(["diff", id])).stdout).toContain("marked");
 
   await page.getByRole("link", { name: "Audit" }).click();
   await expect(page.getByRole("row").filter({ hasText: "approval approved" })).toBeVisible();
