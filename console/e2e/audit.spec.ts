@@ -32,7 +32,7 @@ test("the trail is filtered, leads to its step, and is verified", async ({
   await verify.click();
   await expect(page.getByRole("dialog")).toContainText(/intact: \d+ events in 2 sessions/);
   const head = await page.getByLabel("The head now").inputValue();
-  await page.getByLabel("An earlier head").fill("0".repeat(64));
+  await page.getByLabel("An earlier head").fill("f".repeat(64));
   await verify.click();
   await expect(page.getByRole("alert")).toContainText("not intact");
   await page.getByLabel("An earlier head").fill(head);
@@ -46,6 +46,24 @@ test("the trail is filtered, leads to its step, and is verified", async ({
   await expect(page.getByRole("dialog")).toContainText("Bash(rm:*)");
   await page.getByRole("dialog").getByRole("link").click();
   await expect(page.getByRole("main").locator("[aria-current=step]")).toContainText("rm -r out");
+});
+
+test("a long trail comes in pages, with no line lost or doubled", async ({
+  page,
+  admin,
+  visit,
+}) => {
+  const patterns = Array.from({ length: 60 }, (_, at) => `*.${at}`);
+  await admin.play("Search", [
+    { calls: patterns.map((pattern) => ({ tool: "Glob", input: { pattern } })) },
+  ]);
+  const all = await admin.list<{ input: { pattern: string } }>("audit?tool=Glob");
+  expect(all).toHaveLength(120);
+  await visit(admin, "/audit?tool=Glob");
+  const subjects = page.getByRole("table").locator("code");
+  await expect(subjects).toHaveCount(100);
+  await page.getByRole("button", { name: "Show more" }).click();
+  await expect(subjects).toHaveText(all.map((line) => line.input.pattern).reverse());
 });
 
 test("usage is charted and tabled by person and day", async ({ page, admin, visit }) => {
@@ -82,5 +100,5 @@ test("usage is charted and tabled by person and day", async ({ page, admin, visi
   await page.getByRole("button", { name: "bob" }).click();
   await page.getByText("Table by day", { exact: true }).click();
   const days = page.getByRole("table", { name: "Usage by day" }).locator("tbody td");
-  await expect(days).toHaveText([/^\d{4}-\d\d-\d\d$/, "bob", "100K", "$0.42", "0 s"]);
+  await expect(days).toHaveText([/^\d+ \w+$/, "bob", "100K", "$0.42", "0 s"]);
 });

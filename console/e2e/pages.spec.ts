@@ -50,6 +50,8 @@ test("every page is accessible in both themes, and fits a phone", async ({
     await goTo(page, address);
     await expectToFitTheScreen(page);
   }
+  await goTo(page, "/approvals");
+  await expectAccessible(page);
 });
 
 /** A new control fails the test until it is known to only look. A session's are too many to list. */
@@ -60,6 +62,8 @@ test("a viewer can change nothing", async ({ page, admin, visit }) => {
   const pages = await setScene(admin);
   const viewer = await admin.colleague("guest", "viewer");
   await visit(viewer, "/sessions");
+  const methods = new Set<string>();
+  page.on("request", (request) => methods.add(request.method()));
   for (const address of Object.values(pages)) {
     await goTo(page, address);
     const main = page.getByRole("main");
@@ -73,6 +77,7 @@ test("a viewer can change nothing", async ({ page, admin, visit }) => {
   }
   await goTo(page, "/approvals");
   await expect(page.getByText("This waits for a member")).toHaveCount(2);
+  expect([...methods]).toEqual(["GET"]);
 
   // Nor does the server take what those controls would have sent.
   const [waiting] = await viewer.list<{ session_id: string; approval: { id: object } }>(

@@ -113,12 +113,16 @@ test("a policy is tried on past sessions, and then saved", async ({ page, admin,
   await editor.fill("permisions: {}");
   await button(page, "Dry run").click();
   await expect(page.getByRole("alert")).toContainText("permisions");
-  const policy = `permissions: { deny: ["Bash(rm:*)"], ask: ["Bash(mkdir:*)"] }\n`;
+  const policy = `permissions: { deny: ["Bash(rm:*)"], ask: ["Bash(mkdir:*)"] }\nlimits: { turns: 3 }\n`;
   await editor.fill(policy);
   await editor.press("Control+Enter");
   const changes = page.getByRole("region", { name: "Dry run" }).getByRole("listitem");
-  await expect(changes).toHaveText([/asked.*mkdir out/, /denied.*rm -r out.*Bash\(rm:\*\)/]);
-  await expect(changes.last().getByRole("link")).toHaveAttribute("href", /step=2$/);
+  await expect(changes).toHaveText([
+    /asked.*mkdir out/,
+    /denied.*rm -r out.*Bash\(rm:\*\)/,
+    /denied.*The rest of the session.*limits\.turns/,
+  ]);
+  await expect(changes.nth(1).getByRole("link")).toHaveAttribute("href", /step=2$/);
   expect(await stored()).toBe("");
 
   await admin.post("policy", { yaml: "limits: { turns: 9 }\r\n" });
@@ -132,6 +136,6 @@ test("a policy is tried on past sessions, and then saved", async ({ page, admin,
   await button(page, "Go on with my text").click();
   await button(page, "Review and save").click();
   await submit(page, "Save");
-  expect(await stored()).toBe(policy.replace("\n", "\r\n"));
+  expect(await stored()).toBe(policy.replaceAll("\n", "\r\n"));
   expect(await admin.settled(await admin.begin("Build", [bash("mkdir out")]))).toBe("waiting");
 });

@@ -17,10 +17,10 @@ export async function expectAccessible(page: Page): Promise<void> {
   for (const colorScheme of ["light", "dark"] as const) {
     await page.emulateMedia({ colorScheme, reducedMotion: "reduce" });
     // The console has no frames, and the other mode opens a page for each run.
-    const { violations } = await new AxeBuilder({ page })
-      .setLegacyMode()
-      .options({ resultTypes: ["violations"] })
-      .analyze();
+    const axe = new AxeBuilder({ page }).setLegacyMode().options({ resultTypes: ["violations"] });
+    // A theme changes only the colours.
+    if (colorScheme === "dark") axe.withRules(["color-contrast", "link-in-text-block"]);
+    const { violations } = await axe.analyze();
     const findings = violations
       .filter(({ impact }) => impact === "serious" || impact === "critical")
       .flatMap(({ id, nodes }) =>
@@ -34,7 +34,9 @@ export async function expectAccessible(page: Page): Promise<void> {
 export async function expectToFitTheScreen(page: Page): Promise<void> {
   const overflow = await page.evaluate(() =>
     Math.max(
-      ...[...document.querySelectorAll("html, main")].map((it) => it.scrollWidth - it.clientWidth),
+      ...[...document.querySelectorAll("html, main, .table")].map(
+        (it) => it.scrollWidth - it.clientWidth,
+      ),
     ),
   );
   expect.soft(overflow, `${page.url()} scrolls sideways`).toBe(0);

@@ -87,11 +87,13 @@ export class Machine {
   ): Promise<{ child: ChildProcessWithoutNullStreams; console: string | undefined }> {
     const child = this.spawn([...args, "--json"], environment);
     child.stderr.on("data", (chunk: Buffer) => (this.log += chunk.toString()));
+    const closed = once(child, "close");
     for await (const line of createInterface({ input: child.stdout })) {
       const printed = JSON.parse(line) as { type: string; console?: string };
       if (printed.type === "listening") return { child, console: printed.console };
       this.log += `${line}\n`;
     }
+    await closed;
     throw new Error(`outboard ${args.join(" ")} did not start:\n${this.log}`);
   }
 

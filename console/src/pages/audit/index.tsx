@@ -22,11 +22,17 @@ import {
 } from "../../ui";
 import { WholeInput } from "../approvals/WholeInput";
 import { Filters, queryOf } from "./Filters";
-import { addressOf, gist, type Line, toneOf } from "./line";
+import { addressOf, gist, type Line, titleOf, toneOf } from "./line";
 import { Verify } from "./Verify";
 
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+/** For the lines that have no detail of their own. */
+const UNSAID: Record<string, string> = {
+  "policy set": "The rules, hosts and budgets in force",
+  "session resumed": "This process took it up",
+  "session done": "The agent finished its turn",
+};
 
 export default function AuditPage(): ReactNode {
   const isAdmin = useRole("admin");
@@ -118,9 +124,10 @@ export default function AuditPage(): ReactNode {
   );
 }
 
-function Summary({ line: { kind, tool, input, host, detail } }: { line: Line }): ReactNode {
+function Summary({ line }: { line: Line }): ReactNode {
+  const { kind, action, tool, input, host, detail, rule } = line;
   const subject = kind === "connection" ? host : tool && input ? gist(input) : host;
-  const otherwise = kind === "policy" ? "The rules, hosts and budgets in force" : "Details";
+  const otherwise = UNSAID[`${kind} ${action}`] ?? titleOf(line);
   return (
     <>
       {tool && (
@@ -134,7 +141,7 @@ function Summary({ line: { kind, tool, input, host, detail } }: { line: Line }):
         </code>
       ) : (
         <span className={detail ? undefined : "muted"}>
-          <Visible text={detail ?? otherwise} />
+          <Visible text={detail ?? rule ?? otherwise} />
         </span>
       )}
     </>
@@ -144,7 +151,7 @@ function Summary({ line: { kind, tool, input, host, detail } }: { line: Line }):
 function Details({ line, onClose }: { line: Line; onClose: () => void }): ReactNode {
   const shown = (text: string | null): ReactNode => text && <Visible text={text} />;
   return (
-    <Dialog title={`${line.kind} ${line.action}`} onClose={onClose}>
+    <Dialog title={titleOf(line)} onClose={onClose}>
       <Facts
         facts={{
           Time: <Time at={line.at} exact />,

@@ -42,6 +42,10 @@ const TONES: Record<string, Tone> = {
 const SUBJECTS = ["command", "code", "file_path", "url", "pattern", "skill", "action"];
 const MOST_CHARACTERS = 200;
 
+export function titleOf({ kind, action }: Line): string {
+  return `${kind.charAt(0).toUpperCase()}${kind.slice(1)} ${action}`;
+}
+
 export function toneOf(action: string): Tone {
   return TONES[action] ?? "neutral";
 }

@@ -71,7 +71,7 @@ export function NewKey({ user: given, onClose }: Props): ReactNode {
       )}
       <Field label="Access">
         <select value={access} onChange={(event) => setAccess(event.target.value)}>
-          <option value="same">The same scopes as the key that you signed in with</option>
+          <option value="same">The same as your present key</option>
           <option value="read">Read-only</option>
           <option value="listed">Only some scopes</option>
         </select>

@@ -38,7 +38,7 @@ function quotaColumn(title: string, name: keyof Quota, format: (amount: number) 
 export default function MembersPage(): ReactNode {
   const [me, isAdmin] = [useMe(), useRole("admin")];
   const [withGone, setWithGone] = useState(false);
-  const list = useList<Member>(USERS, { include_archived: withGone, order: "asc", limit: 200 });
+  const list = useList<Member>(USERS, { include_archived: withGone, limit: 1000 });
   const [dialog, setDialog] = useState<ReactNode>();
   const close = (): void => setDialog(undefined);
 
@@ -120,7 +120,12 @@ export default function MembersPage(): ReactNode {
     >
       <Loaded query={list}>
         {(members) => (
-          <Table label="Members" columns={columns} rows={members} rowKey={(it) => it.id} />
+          <Table
+            label="Members"
+            columns={columns}
+            rows={members.toSorted((a, b) => a.id.localeCompare(b.id))}
+            rowKey={(it) => it.id}
+          />
         )}
       </Loaded>
       <More list={list} />

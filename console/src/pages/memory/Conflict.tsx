@@ -90,7 +90,7 @@ function Resolution({ lost, head }: { lost: Version; head: Version | null }): Re
   return (
     <>
       <ErrorNote error={choose.error} />
-      <div className="row wrap">
+      <div className="row wrap conflict-choices">
         <Button disabled={choose.isPending} onClick={() => choose.mutate("head")}>
           Keep the file as it is
         </Button>

@@ -146,13 +146,14 @@ function EditForm({ place, head, draft, base, original, onSaved, onCancel }: For
       )}
       <ErrorNote error={write.error} />
       <div className="row wrap">
-        <Checkbox
-          label="Executable"
-          checked={edit.executable}
-          onChange={(executable) => change({ executable })}
-        />
-        <Checkbox label="Show changes" checked={showsChanges} onChange={setShowsChanges} />
-        <span className="grow" />
+        <div className="row memory-options">
+          <Checkbox
+            label="Executable"
+            checked={edit.executable}
+            onChange={(executable) => change({ executable })}
+          />
+          <Checkbox label="Show changes" checked={showsChanges} onChange={setShowsChanges} />
+        </div>
         <div className="row">
           {draft.value ? <Discard onDiscard={cancel} /> : <Button onClick={cancel}>Cancel</Button>}
           <Button type="submit" kind="primary" busy={write.isPending}>

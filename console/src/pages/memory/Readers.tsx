@@ -13,14 +13,15 @@ interface Reader {
   whole_store_at: number | null;
 }
 
+function how({ step, whole_store_at }: Reader): string {
+  if (whole_store_at !== null) return "Had the store at hand";
+  return step === 0 ? "Opened with the file" : "Was given the file";
+}
+
 const COLUMNS: Column<Reader>[] = [
-  { title: "Step", cell: (it) => <StepLink session={it.session} step={it.step} /> },
+  { title: "Step", cell: (it) => <StepLink session={it.session} step={it.step || null} /> },
   { title: "Person", cell: (it) => <span className="nowrap">{it.person}</span> },
-  {
-    title: "How",
-    kind: "main",
-    cell: (it) => (it.whole_store_at === null ? "Was given the file" : "Had the store at hand"),
-  },
+  { title: "How", kind: "main", cell: how },
   { title: "When", kind: "number", wideOnly: true, cell: (it) => <Time at={it.at} /> },
 ];
 

@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { Link } from "wouter";
 
 import { useList } from "../../api/queries";
+import { plural } from "../../text/format";
 import { asTyped } from "../../text/typing";
 import { Visible } from "../../text/Visible";
 import { Empty, Loaded, More, Time } from "../../ui";
@@ -32,11 +33,12 @@ export function Skills(): ReactNode {
 
 function Listing({ store, picker }: { store: Store; picker: ReactNode }): ReactNode {
   const list = useList<Version>(`${MEMORY}/files`, { store: store.store, limit: 500 });
+  const count = list.hasNextPage ? 0 : (list.data ?? []).filter((it) => isSkill(it.path)).length;
   return (
     <>
       <div className="row wrap">
         {picker}
-        <span className="grow" />
+        <span className="grow muted">{count > 0 && plural(count, "skill")}</span>
         <NewFile what="file" store={store} kind="plain" />
         <NewFile what="skill" store={store} />
       </div>

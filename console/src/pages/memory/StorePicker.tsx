@@ -42,6 +42,7 @@ export function StorePicker({ skills = false, children }: Props): ReactNode {
           <>
             {stores.length > 1 && (
               <select
+                className="memory-store"
                 aria-label="Store"
                 value={chosen.store}
                 onChange={(event) => navigate(storeAddress(event.target.value))}

@@ -86,7 +86,7 @@ export function versionAddress(number: number): string {
 }
 
 export function useStores(): ReturnType<typeof useList<Store>> {
-  return useList<Store>(`${MEMORY}/stores`, { limit: 1000 });
+  return useList<Store>(`${MEMORY}/stores`);
 }
 
 /** The signed-in person's. */

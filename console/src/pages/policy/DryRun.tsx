@@ -13,15 +13,17 @@ type Verdict = "allowed" | "asked" | "denied";
 interface Change {
   log_id: string;
   title: string;
-  step: number | null;
+  step: number;
+  /** With neither this nor `host`, a budget would have stopped the session. */
   call: Call | null;
   host: string | null;
   was: Verdict;
   would: Verdict;
   /** The log does not hold all that the answer depends on. */
   uncertain: boolean;
-  rule: string | null;
-  reason: string | null;
+  /** What would stand in the way, or else what did. */
+  rule: string;
+  reason: string;
 }
 
 export interface Rehearsal {
@@ -45,7 +47,7 @@ export function DryRun(props: { rehearsal: Rehearsal; isStale: boolean }): React
         <h2>Dry run on {plural(sessions, "session")}</h2>
         <p className="muted">
           {changes.length > 0
-            ? `Of their calls and connections, ${counts.join(", and ")}.`
+            ? `Of what they did, ${new Intl.ListFormat("en").format(counts)}.`
             : "The policy is valid, and each call and connection would go as it did."}{" "}
           Nothing was saved.
         </p>
@@ -68,8 +70,13 @@ export function DryRun(props: { rehearsal: Rehearsal; isStale: boolean }): React
   );
 }
 
+function ground({ would, uncertain, rule, reason }: Change): string {
+  if (would === "allowed") return rule ? `No longer by ${rule}` : "";
+  return rule && !uncertain ? `By ${rule}` : reason;
+}
+
 function Rehearsed(change: Change): ReactNode {
-  const { call, host, was, would, uncertain, rule, reason } = change;
+  const { call, host, was, would, uncertain } = change;
   return (
     <li>
       <div className="row small muted">
@@ -78,20 +85,23 @@ function Rehearsed(change: Change): ReactNode {
       <div className="grow">
         <div className="truncate">
           <strong>
-            <Visible text={host || !call ? "Connection" : call.name} />
+            <Visible text={host ? "Connection" : (call?.name ?? "The rest of the session")} />
           </strong>{" "}
           <code className="in-order">
-            <Visible text={host ?? gist(call?.input)} />
+            <Visible text={host ?? (call ? gist(call.input) : "")} />
           </code>
         </div>
         <div className="muted small">
-          <Visible text={rule && !uncertain ? `By ${rule}` : (reason ?? "")} />
+          <Visible text={ground(change)} />
         </div>
       </div>
-      <div className="truncate small">
-        <StepLink session={change.log_id} step={change.step}>
-          <Visible text={change.title || change.log_id} />
-        </StepLink>
+      <div className="row small">
+        <span className="truncate">
+          <StepLink session={change.log_id} step={change.step}>
+            <Visible text={change.title || change.log_id} />
+          </StepLink>
+        </span>
+        <span className="muted nowrap">step {change.step}</span>
       </div>
     </li>
   );

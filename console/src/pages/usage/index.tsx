@@ -9,7 +9,7 @@ import { useRole } from "../../account/me";
 import { api } from "../../api/client";
 import { type Column, Empty, Loaded, Note, Page, Segmented, Table } from "../../ui";
 import { Chart, seriesOf } from "./Chart";
-import { groupBy, lastDays, MEASURES, type Row, total } from "./figures";
+import { dayName, groupBy, lastDays, MEASURES, type Row, total } from "./figures";
 
 const USAGE = "/v1/outboard/usage";
 const PERIODS = { 7: "7 days", 30: "30 days", 90: "90 days" };
@@ -87,7 +87,7 @@ function Report({ rows: all, days }: { rows: Row[]; days: string[] }): ReactNode
     ),
   };
   const dayColumns: Column<Group>[] = [
-    { title: "Day", cell: ([day]) => <span className="nowrap">{day}</span> },
+    { title: "Day", cell: ([day]) => <span className="nowrap">{dayName(day)}</span> },
     { title: "Person", kind: "main", cell: ([, [row]]) => row?.person },
   ];
   const byDay = rows.toSorted((a, b) => b.day.localeCompare(a.day));
@@ -114,21 +114,23 @@ function Report({ rows: all, days }: { rows: Row[]; days: string[] }): ReactNode
         </Note>
       )}
       <Chart measure={MEASURES[chosen]} days={days} rows={rows} people={people} only={only} />
-      <Table
-        label="Usage by person"
-        columns={[personColumn, ...FIGURES]}
-        rows={byPerson}
-        rowKey={([name]) => name}
-      />
-      <details className="usage-days">
-        <summary className="muted">Table by day</summary>
+      <div className="stack usage-tables">
         <Table
-          label="Usage by day"
-          columns={[...dayColumns, ...FIGURES]}
-          rows={byDay.map((row): Group => [row.day, [row]])}
-          rowKey={(_, at) => at}
+          label="Usage by person"
+          columns={[personColumn, ...FIGURES]}
+          rows={byPerson}
+          rowKey={([name]) => name}
         />
-      </details>
+        <details className="usage-days">
+          <summary className="muted">Table by day</summary>
+          <Table
+            label="Usage by day"
+            columns={[...dayColumns, ...FIGURES]}
+            rows={byDay.map((row): Group => [row.day, [row]])}
+            rowKey={(_, at) => at}
+          />
+        </details>
+      </div>
     </>
   );
 }
