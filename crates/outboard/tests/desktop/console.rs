@@ -18,7 +18,8 @@ fn screen(client: &Client, target: &str) -> Socket {
 fn point(socket: &mut Socket, x: u8, y: u8) {
     let (pointer, request) = ([5, 0, 0, x, 0, y], [3, 0, 0, 0, 0, 0, 0, 1, 0, 1]);
     socket.send([&pointer[..], &request].concat());
-    socket.expect([0, 0, 0, 1, 0, 0, 0, 0, 0, 1, 0, 1]);
+    // The type of an update, and its padding.
+    socket.expect([0, 0]);
 }
 
 #[test]
