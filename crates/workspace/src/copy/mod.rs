@@ -93,12 +93,14 @@ pub struct Copies {
     home: Home,
     layered: bool,
     installed: Option<PathBuf>,
+    was_released: bool,
 }
 
 impl Copies {
     /// Does no I/O.
     pub fn new(dir: PathBuf, options: CopyOptions) -> Copies {
-        Copies { dir, options, home: Home::from_env(), layered: true, installed: None }
+        let home = Home::from_env();
+        Copies { dir, options, home, layered: true, installed: None, was_released: false }
     }
 
     /// Takes git's global settings from this home directory, whatever the environment says.
@@ -109,6 +111,11 @@ impl Copies {
     /// Puts ignored files into each copy, for a sandbox that cannot mount an overlay.
     pub fn without_layers(self) -> Copies {
         Copies { layered: false, ..self }
+    }
+
+    /// For a session that counts on saved ignored files. Its copy says so if they are not here.
+    pub fn after_release(self, was_released: bool) -> Copies {
+        Copies { was_released, ..self }
     }
 
     /// Lays what [`WorkingCopy::harvest`] put in `dir` over the user's ignored files.

@@ -60,6 +60,9 @@ impl Copies {
                 lines.extend((by_agent && kept.is_none()).then(|| LOST.to_owned()));
                 kept
             });
+        if self.was_released && !saved_by.iter().any(|session| records.has(*session)) {
+            lines.push(ELSEWHERE.to_owned());
+        }
         if survey.is_none() {
             lines.push(format!(
                 "{root:?} is not on this machine, so its git history and its ignored files are not \
@@ -179,6 +182,8 @@ impl Copies {
 
 const LOST: &str = "What this session had built or installed among ignored files is no longer \
                     kept. They are as in the user's directory again.";
+const ELSEWHERE: &str = "This session last ran on another machine. Whatever it had built or \
+                         installed among git-ignored files stayed there.";
 
 impl Kept {
     fn pin(saved: Saved, records: &Records) -> Option<Kept> {

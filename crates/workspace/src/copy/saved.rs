@@ -45,6 +45,10 @@ impl Records {
         saved.boot.as_ref().is_none_or(|boot| boot == disk::boot()).then_some(saved)
     }
 
+    pub fn has(&self, session: SessionId) -> bool {
+        self.file(session).exists()
+    }
+
     pub fn put(&self, session: SessionId, saved: &Saved) -> Result<()> {
         disk::create_private(&self.dir)?;
         disk::save(&self.file(session), saved)
