@@ -147,8 +147,9 @@ fn a_database_that_is_away_for_longer_than_the_lease_costs_no_node_its_sandboxes
 fn a_request_to_the_only_node_waits_for_the_database() {
     let rig = Rig::new();
     let node = rig.node(&SHORT_LEASE);
+    node.wait_until_it_sees(1);
     node.cable.cut();
-    // Together they take longer than the lease.
+    // Each takes three seconds, so these outlast the lease.
     (0..2).for_each(|_| assert_eq!(node.admin.get("/readyz").status, 503));
     let waiting = node.admin.request("GET", "/v1/sessions").connect().unwrap();
     (0..2).for_each(|_| assert_eq!(node.admin.get("/readyz").status, 503));

@@ -10,6 +10,8 @@ pub mod puppet;
 mod quotas;
 mod rig;
 mod routing;
+#[path = "../server/console/socket.rs"]
+pub mod socket;
 #[path = "../server/stage.rs"]
 pub mod stage;
 mod starting;

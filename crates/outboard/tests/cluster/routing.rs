@@ -1,15 +1,13 @@
 //! Any node answers any request.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Write};
 
 use outboard_testkit::web::Ca;
-use tokio_tungstenite::tungstenite::protocol::Role;
-use tokio_tungstenite::tungstenite::{Message, WebSocket};
 
 use crate::cable::Cable;
 use crate::handle::*;
 use crate::rig::*;
+use crate::socket::Socket;
 use crate::stage::*;
 use crate::support::*;
 
@@ -167,45 +165,26 @@ fn a_sandboxs_commands_files_and_ports_are_reached_through_any_node() {
     eventually("the sandbox's end", || sandboxes_of(&home).is_empty().then_some(()));
 }
 
-fn terminal(node: &Node, session: &str) -> WebSocket<TcpStream> {
-    let request = node.admin.request("GET", &format!("/v1/outboard/sessions/{session}/terminal"));
-    let request = request.header("connection", "upgrade").header("upgrade", "websocket");
-    let request = request.header("sec-websocket-key", "YW55IHNpeHRlZW4gYnl0ZQ==");
-    let mut socket = request.header("sec-websocket-version", "13").connect().unwrap();
-    // Byte by byte, since the first message may follow at once.
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        let mut byte = [0];
-        socket.read_exact(&mut byte).unwrap();
-        head.push(byte[0].into());
-    }
-    assert!(head.contains(" 101 "), "{head}");
-    WebSocket::from_raw_socket(socket, Role::Client, None)
-}
-
-fn type_until(terminal: &mut WebSocket<TcpStream>, line: &str, awaited: &str) {
-    terminal.send(Message::binary(format!("{line}\n"))).unwrap();
-    let mut shown = String::new();
-    while !shown.contains(awaited) {
-        let message = terminal.read().unwrap_or_else(|error| panic!("{error} after {shown}"));
-        shown += &String::from_utf8_lossy(&message.into_data());
-    }
-}
-
 #[test]
 fn terminals_on_all_nodes_are_in_one_sandbox_and_can_be_opened_again_after_a_takeover() {
     let rig = Rig::new();
     let [mut home, second, third] = [(); 3].map(|()| rig.node(&["--linger", "10m"]));
     let session = home.admin.session();
     home.admin.turn(&session, &play(&[bash("echo saved > note; echo unsaved > /tmp/note")]));
-    let [mut near, mut far] = [&second, &third].map(|node| terminal(node, &session));
-    type_until(&mut near, "echo typed >> /tmp/note; echo $((6 * 7))!", "42!");
-    type_until(&mut far, "paste -sd+ /tmp/note", "unsaved+typed");
+    let target = format!("/v1/outboard/sessions/{session}/terminal");
+    let type_until = |node: &Node, line: &str, awaited: &str| {
+        let mut terminal = Socket::open(&node.admin, &target).unwrap();
+        terminal.send(format!("{line}\n").into_bytes());
+        terminal.expect(awaited);
+        terminal
+    };
+    let near = type_until(&second, "echo typed >> /tmp/note; echo $((6 * 7))!", "42!");
+    let far = type_until(&third, "paste -sd+ /tmp/note", "unsaved+typed");
     assert_eq!([&second, &third].map(Node::forwarded), [1, 1]);
 
     home.kill();
-    while far.read().is_ok() {}
-    type_until(&mut terminal(&third, &session), "cat note /tmp/note | tr a-z A-Z", "SAVED");
+    [near, far].into_iter().for_each(|terminal| drop(terminal.ended()));
+    type_until(&third, "tr a-z A-Z < note", "SAVED");
 }
 
 #[test]

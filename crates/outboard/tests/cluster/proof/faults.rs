@@ -19,6 +19,12 @@ pub enum Fault {
     RestartPostgres,
 }
 
+impl Fault {
+    fn hits_a_node(self) -> bool {
+        matches!(self, Fault::Kill | Fault::Stop | Fault::CutOff)
+    }
+}
+
 pub const FAULTS: [Fault; 5] =
     [Fault::Kill, Fault::Stop, Fault::CutOff, Fault::RestartS3, Fault::RestartPostgres];
 /// How long a service stays away, and a node after it has lost its lease.
@@ -72,7 +78,7 @@ impl Scene<'_> {
             Fault::RestartPostgres => rig.postgres.crash(),
         }
         let mut cleared = None;
-        if matches!(fault, Fault::Kill | Fault::Stop | Fault::CutOff) {
+        if fault.hits_a_node() {
             self.load.unwell.store(index, Ordering::SeqCst);
             let row = format!("SELECT id FROM nodes WHERE id = {lease}");
             until("the lease's end", || rig.sql(&row).is_empty());
@@ -96,15 +102,16 @@ impl Scene<'_> {
 }
 
 impl Strike {
-    /// From the fault until a session that it hit in mid-turn was opened by its next node, or,
-    /// once a service was back, logged anything.
+    /// From the fault until a session that it hit in mid-turn was opened by its next node, or until
+    /// one that was in mid-turn when a service came back logged anything.
     fn standstill(&self, log: &[Value]) -> Option<i64> {
         let at = |event: &Value| event["at"].as_i64().unwrap();
-        let (before, after) = log.split_at(log.iter().position(|it| at(it) > self.began)?);
+        let moment = if self.fault.hits_a_node() { self.began } else { self.cleared };
+        let (before, after) = log.split_at(log.iter().position(|it| at(it) > moment)?);
         let last = |kinds: &[&str]| before.iter().rfind(|event| kinds.contains(&kind(event)));
         last(&["message", "stopped"]).filter(|event| kind(event) == "message")?;
-        let next = if matches!(self.fault, Fault::RestartS3 | Fault::RestartPostgres) {
-            after.iter().find(|event| at(event) > self.cleared)?
+        let next = if !self.fault.hits_a_node() {
+            after.first()?
         } else {
             let owner = last(&["resumed"])?["body"]["owner"].as_str()?;
             let next = after.iter().find(|event| ["resumed", "stopped"].contains(&kind(event)))?;
@@ -131,7 +138,7 @@ pub fn report(strikes: &[Strike], evidence: &Evidence) -> usize {
                 .map(|time| time.map_or(f64::NAN, |time| *time as f64 / 1000.0));
         let (name, count) = (format!("{:?}", strike.fault), times.len());
         println!("{name:<16} {cleared:>8.1} {count:>9} {median:>7.1} {most:>7.1}");
-        if !matches!(strike.fault, Fault::RestartS3 | Fault::RestartPostgres) {
+        if strike.fault.hits_a_node() {
             takeovers += count;
         }
     }
