@@ -91,8 +91,9 @@ impl Warden {
             pass::send(&socket, File::open(path)?)?;
         }
         let Terms { cgroups, max_tasks } = frame::read(&mut socket, MAX_CONTROL)?;
-        let cgroups = (0..cgroups).map(|_| pass::receive(&socket)).collect::<io::Result<_>>()?;
-        Ok(Warden { socket, cgroups, max_tasks })
+        let cgroups = (0..cgroups).map(|_| out_of_the_way(pass::receive(&socket)?));
+        let cgroups = cgroups.collect::<io::Result<_>>()?;
+        Ok(Warden { socket: out_of_the_way(socket.into())?.into(), cgroups, max_tasks })
     }
 
     /// Runs in the command's process, before its exec.
@@ -111,6 +112,11 @@ impl Warden {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+/// A command's process uses these after it has been handed its own, which for a plain sh go up to 9.
+fn out_of_the_way(fd: OwnedFd) -> io::Result<OwnedFd> {
+    Ok(rustix::io::fcntl_dupfd_cloexec(fd, 10)?)
 }
 
 /// Makes the soft limit, or `at_most` if that is less, the hard one.

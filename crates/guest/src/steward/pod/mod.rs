@@ -47,9 +47,11 @@ fn begin() -> io::Result<(Run, Terms)> {
     line::replace(socket.try_clone()?.into());
     socket.write_all(&frame::prefixed(&Vec::from_iter(std::env::vars_os())))?;
     let mut terms = loop {
-        match frame::read(&mut Input { ends_in_silence: true }, MAX_CONTROL)? {
-            Order::Probe(targets) => socket.write_all(&frame::prefixed(&probe(&targets)))?,
-            Order::Begin(terms) => break *terms,
+        match frame::read(&mut Input { ends_in_silence: true }, MAX_CONTROL) {
+            Ok(Order::Probe(targets)) => socket.write_all(&frame::prefixed(&probe(&targets)))?,
+            Ok(Order::Begin(terms)) => break *terms,
+            // Outboard has gone, which is no failure of the pod's.
+            Err(_) => std::process::exit(0),
         }
     };
     for (name, value) in &mut terms.setup.env {
