@@ -23,7 +23,8 @@ const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] 
 try {
   const page = await browser.newPage({ viewport: { width: 1360, height: 860 } });
   // Signs in, and keeps the browser's own start out of the measurement.
-  await page.goto(new URL(`/console/#key=${key}`, address).href);
+  const home = await page.goto(new URL(`/console/#key=${key}`, address).href);
+  if (home && !home.ok()) throw new Error(await home.text());
   await page.getByRole("table", { name: "Sessions" }).waitFor();
 
   await page.goto(address, { waitUntil: "commit" });

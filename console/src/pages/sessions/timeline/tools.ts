@@ -73,7 +73,7 @@ export function subjectOf(call: Call): string {
   if (todos)
     return `${todos.filter((it) => it.status === "completed").length} of ${todos.length} done`;
   if (call.name === "computer")
-    return [fields.action, fields.coordinate, fields.text].map(asText).join(" ").trim();
+    return [fields.action, fields.coordinate, fields.text].map(asText).filter(Boolean).join(" ");
   if (!subject) return asText(call.input);
   return subject === "file_path"
     ? asText(fields[subject]).replace(/^\/workspace\//, "")
