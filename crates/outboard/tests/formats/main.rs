@@ -31,6 +31,9 @@ fn an_export_replays_in_a_new_home() {
     each_release("sqlite", |sample| {
         let (world, export) = (sample.world(), sample.path("edits.outboard"));
         let world = world.env("OUTBOARD_HOME", sample.path("new").to_str().unwrap());
+        // `--execute` goes by today's config.
+        fs::create_dir(sample.path("new")).unwrap();
+        fs::copy(sample.path("home/outboard.yaml"), sample.path("new/outboard.yaml")).unwrap();
         for flags in [&[][..], &["--execute"]] {
             let args = [&["replay", export.to_str().unwrap()], flags].concat();
             let replayed = sample.run(&world, &args).ok().last("replay");
@@ -49,7 +52,7 @@ fn trust_images_and_undo_hold() {
         };
         // A volume and an MCP server take trust, which also knows the server's tools.
         let code = "print(await Read(file_path='/shelf/note'), await mcp__clock__now())";
-        script(&[], code).prints("on the shelf noon").prints("now (description)");
+        script(&[], code).prints(r"on the shelf\n noon").prints("now (description)");
         world.write("image.yaml", "sandbox: { image: 'sample:1' }");
         let code = "print(await Read(file_path='/etc/greeting'))";
         script(&["--config", "image.yaml"], code).prints("from the image");
@@ -80,9 +83,13 @@ fn opens_whole(sample: &Sample, world: World) {
 
     let model = format!("scripted/{}", sample.path("served.yaml").display());
     let server = Server::start(world, &["--model", &model]);
+    // A sandbox's domain has the server's port.
+    let domain = server.url().replace("http://127.0.0.1", "localhost");
     for line in sample.answers("path") {
         let (key, path) = (line["key"].as_str().unwrap(), line["path"].as_str().unwrap());
-        assert_holds(&server.admin.with_key(key).get(path).ok(), &line["answer"], path);
+        let then = line["answer"].to_string().replace("localhost:7420", &domain);
+        let then = serde_json::from_str(&then).unwrap();
+        assert_holds(&server.admin.with_key(key).get(path).ok(), &then, path);
     }
     keys_work(sample, &server);
     turns_go_on(sample, &server);

@@ -108,6 +108,10 @@ pub fn assert_holds(now: &Value, then: &Value, place: &str) {
                 assert_holds(now, then, &format!("{place}[{at}]"));
             }
         }
+        // jq, which wrote the answers down, makes 0 of 0.0.
+        (Value::Number(now), Value::Number(then)) if now.is_f64() => {
+            assert_eq!(now.as_f64(), then.as_f64(), "{place}");
+        }
         _ => assert!(now == then, "{place} was\n{then:#}\nand is now\n{now:#}"),
     }
 }
