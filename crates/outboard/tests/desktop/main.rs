@@ -13,6 +13,8 @@ mod actions;
 mod backends;
 mod console;
 mod life;
+#[cfg(feature = "postgres-tests")]
+mod nodes;
 mod programs;
 mod viewer;
 
