@@ -31,8 +31,13 @@ pub async fn await_closed(
     namespace: &str,
 ) -> Result<(), Failure> {
     let began = Instant::now();
-    while line.probe(&[target]).await?.is_some() {
-        if began.elapsed() > LATENESS {
+    loop {
+        // A slow answer tells of the time when it was asked for.
+        let is_last = began.elapsed() > LATENESS;
+        if line.probe(&[target]).await?.is_none() {
+            return Ok(());
+        }
+        if is_last {
             return Err(lasting(format!(
                 "its pod is not cut off: after {LATENESS:?} it still reached {target}. The namespace \
                  {namespace} needs a deny-all NetworkPolicy for the label {ROLE}=sandbox, and the \
@@ -42,7 +47,6 @@ pub async fn await_closed(
         }
         sleep(PAUSE).await;
     }
-    Ok(())
 }
 
 /// An address that pods reach unless they are cut off. It is noted in `dir` for other processes.

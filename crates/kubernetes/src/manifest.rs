@@ -120,7 +120,8 @@ impl Shape {
                 "failureThreshold": i32::MAX,
             },
             "resources": {
-                "requests": { "cpu": "10m", "memory": "16Mi" },
+                // On a busy node, this is the share of the CPU for all that goes in and out.
+                "requests": { "cpu": "50m", "memory": "16Mi" },
                 "limits": { "cpu": "1", "memory": "64Mi" },
             },
             "securityContext": confinement(),

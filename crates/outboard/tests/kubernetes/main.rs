@@ -3,6 +3,9 @@
 #[path = "../server/support.rs"]
 pub mod support;
 
+#[path = "../sandboxes/handle.rs"]
+pub mod handle;
+
 #[macro_use]
 #[path = "../conformance/suite/mod.rs"]
 pub mod suite;
@@ -13,6 +16,7 @@ mod orphans;
 mod pods;
 mod pool;
 mod refusals;
+mod sandboxes;
 
 use cluster::{IMAGE, Installation};
 use outboard_config::Backend;

@@ -1,5 +1,7 @@
 //! No command runs in a pod that is not cut off.
 
+use std::net::TcpListener;
+
 use crate::cluster::*;
 use crate::support::*;
 
@@ -38,8 +40,14 @@ fn a_policy_that_is_not_enforced_is_refused_unless_the_operator_accepts_it() {
 fn a_policy_that_is_enforced_late_is_waited_for() {
     let site = Installation::apart();
     set_filter(&site, "off");
-    let running = go_around(&site.configured("", ""));
-    in_time("the pod to run", || site.pods_in(&["Running"]).pop());
+    let target = TcpListener::bind((API_SERVER.0, 0)).unwrap();
+    target.set_nonblocking(true).unwrap();
+    let probe = format!("probe: '{}'", target.local_addr().unwrap());
+    let world = site.configured("", &probe);
+    let running = go_around(&world);
+    let caller = || target.accept().ok().map(|(_, peer)| peer.ip());
+    let control = eventually("the control pod to call", caller);
+    eventually("the sandbox's pod to get through", || caller().filter(|it| *it != control));
     set_filter(&site, "on");
     running.finish().ok().prints("cut off");
 }

@@ -15,19 +15,22 @@ fn address_of_a_session(server: &Server) -> String {
 #[test]
 fn an_agents_session_takes_a_waiting_pod_which_never_goes_back() {
     let site = Installation::shared();
-    let world = site.configured("", "pool: 1");
+    let world = site.configured("idle: 1s", "pool: 1");
     let model = world.script(&[bash("mkdir /tmp/used && echo pod=$(hostname -i) new")]);
     let mut server = Server::start(world, &["--model", &model]);
     let mut used = BTreeSet::from([address_of_a_session(&server)]);
+    // Those that were used go when their sessions are idle.
+    let waiting = |used: &BTreeSet<String>| {
+        in_time("a new pod to wait alone", || site.settled(1).pop().filter(|it| !used.contains(it)))
+    };
     for _ in 0..2 {
-        let pods = site.settled(used.len() + 1);
-        let address = address_of_a_session(&server);
-        assert!(pods.contains(&address), "{address} is not among {pods:?}");
-        assert!(used.insert(address));
+        let address = waiting(&used);
+        assert_eq!(address_of_a_session(&server), address);
+        used.insert(address);
     }
 
     // One that has gone from the pool is passed over.
-    site.settled(used.len() + 1);
+    used.insert(waiting(&used));
     site.delete_pods();
     in_time("the deleted pods to go", || {
         let is_going = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
@@ -35,9 +38,9 @@ fn an_agents_session_takes_a_waiting_pod_which_never_goes_back() {
     });
     assert!(used.insert(address_of_a_session(&server)));
 
-    site.settled(2);
+    waiting(&used);
     server.kill();
-    in_time("its pods to end", || Some(()).filter(|()| site.pods_in(&["Running"]).is_empty()));
+    in_time("its pod to end", || site.pods_in(&["Succeeded"]).pop());
     server.world.run(&["gc"]).ok();
     assert_eq!(site.pods(), [Value::Null; 0]);
 }
