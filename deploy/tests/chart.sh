@@ -45,7 +45,7 @@ start_stores() {
 
 install_chart() {
   kubectl create namespace agents
-  finally "kubectl delete namespace agents $sandboxes --wait=false"
+  finally "kubectl delete namespace agents $sandboxes --wait=false > /dev/null"
   kubectl label namespace agents pod-security.kubernetes.io/enforce=restricted
   k create secret generic outboard --from-literal OUTBOARD_API_KEY=$key \
     --from-literal OUTBOARD_DATABASE_URL=postgres://outboard@$beside/postgres \
@@ -125,5 +125,6 @@ passed "it goes on when its node's pod is deleted"
 k wait --timeout 2m --for condition=Complete job/gc > /dev/null
 k rollout status --timeout 2m deployment/outboard > /dev/null
 k exec deployment/outboard -- outboard doctor --config /etc/outboard/outboard.yaml > "$work/said" || { cat "$work/said" && false; }
+has 'enforces the restricted standard' 'it does not reach' < "$work/said"
 k exec deployment/outboard -- outboard user add member > /dev/null
 passed "gc runs, the node is replaced, and the commands of the notes work"

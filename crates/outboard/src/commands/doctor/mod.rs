@@ -4,8 +4,8 @@ mod verify;
 
 use std::process::Command;
 
-use outboard_config::FILE_NAME;
 use outboard_config::backend::comparison;
+use outboard_config::{Backend, FILE_NAME};
 use outboard_runtime::Error;
 use outboard_runtime::service::Finding;
 use serde_json::{Value, json};
@@ -45,7 +45,15 @@ impl Args {
         if self.verify {
             return verify::run(app).await;
         }
-        let mut examined = app.service.doctor().await;
+        let load =
+            |root: std::path::PathBuf| outboard_config::load(&app.home, &root, &app.flags).ok();
+        let config = app.project_root().ok().and_then(load).map(|loaded| loaded.config);
+        let uses_pods = config.as_ref().is_some_and(|it| it.sandbox.backend == Backend::Kubernetes);
+        let mut examined = match app.service.doctor().await {
+            // A server in a restricted pod can start no native sandbox, and needs none.
+            Err(Error::Launch(_)) if uses_pods => Ok(Vec::new()),
+            examined => examined,
+        };
         if self.fix
             && let Some((explanation, Some(script))) = fix(&examined)
         {
@@ -55,12 +63,8 @@ impl Args {
         }
         let fix = fix(&examined);
         let mut checks = surroundings(app);
-        let load =
-            |root: std::path::PathBuf| outboard_config::load(&app.home, &root, &app.flags).ok();
-        if let (Ok(findings), Some(loaded)) =
-            (&mut examined, app.project_root().ok().and_then(load))
-        {
-            findings.extend(app.service.examine_vm(&loaded.config, app.quiet_options()).await);
+        if let (Ok(findings), Some(config)) = (&mut examined, &config) {
+            findings.extend(app.service.examine_vm(config, app.quiet_options()).await);
         }
         match examined {
             Ok(findings) => {
