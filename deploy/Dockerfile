@@ -5,7 +5,7 @@ FROM $BASE AS release
 ADD outboard-*-linux.tar.gz /release/
 # There must be one release in the context, and the base must be able to run it.
 RUN set -- /release/*; [ $# = 1 ] || { echo "keep only one of: $*" >&2; exit 1; }; \
-    mv "$1" /prefix && /prefix/bin/outboard --version
+    ln -s "$1" /prefix && /prefix/bin/outboard --version
 
 FROM $BASE
 # Native sandboxes see these too, unless they have an image of their own.

@@ -68,7 +68,9 @@ build_image() {
   .ci/images debian
   mkdir "$work/context"
   add_archive &
-  docker import "$target/test-images/debian.tar" base > /dev/null
+  # Half of it is interpreters, which would only make every copy slower.
+  tar --delete --wildcards './usr/*/python3*' './usr/*/perl*' < "$target/test-images/debian.tar" |
+    docker import - base > /dev/null
   wait $!
   docker build --quiet --network none --file deploy/Dockerfile --build-arg BASE=base --build-arg PACKAGES= \
     --tag "$1" "$work/context" &> "$work/said" || { cat "$work/said" && false; }

@@ -46,23 +46,23 @@ inside() {
   local init
   read -r init _ < <(cat /proc/$holder/task/$holder/children && echo)
   grep -qx systemd "/proc/$init/comm" || return 1
-  nsenter --target "$init" --all env -i PATH=/usr/sbin:/usr/bin OUTBOARD_API_KEY=the-first-admins-key "$@"
+  nsenter --target "$init" --all env -i HOME=/root PATH=/usr/sbin:/usr/bin OUTBOARD_API_KEY=the-first-admins-key "$@"
 }
 eventually inside systemctl is-active basic.target
 finally '((status == 0)) || inside journalctl --no-pager --lines 30 --unit outboard'
-inside dpkg --install /package.deb > /dev/null
+inside dpkg --install /package.deb &> "$work/said" || { cat "$work/said" && false; }
 inside systemd-analyze verify --man=no outboard.service 2>&1 | diff /dev/null -
 passed "the unit is sound"
 
-inside mkdir /etc/outboard
+inside mkdir /etc/outboard /media/gate
 inside tee /etc/outboard/environment > /dev/null << 'END'
 OUTBOARD_API_KEY=the-first-admins-key
 OUTBOARD_FLAGS=--model scripted//etc/outboard/turns.yaml --config /etc/outboard/outboard.yaml
 END
-inside tee /etc/outboard/outboard.yaml > /dev/null <<< '{ code_mode: true, sandbox: { memory: 1g } }'
+inside tee /etc/outboard/outboard.yaml > /dev/null <<< '{ code_mode: true, sandbox: { memory: 1g, volumes: ["/media/gate:/gate:ro"] } }'
 inside tee /etc/outboard/turns.yaml > /dev/null << 'END'
 - calls: [{ tool: code_execution, input: { code: 'print(await Bash(command="echo native $((6 * 7)) > f; cat f"))' } }]
-- calls: [{ tool: Bash, input: { command: 'sleep 2.5; echo drained' } }]
+- calls: [{ tool: Bash, input: { command: 'until [ -e /gate/open ]; do sleep 0.1; done; echo drained' } }]
 - text: Done.
 END
 inside systemctl enable --now --quiet outboard
@@ -74,18 +74,22 @@ server=/proc/$(inside systemctl show --value --property MainPID outboard)
 inside cat "$server/status" | has $'Seccomp:\t2' $'CapBnd:\t0000000000000000'
 inside cat "$server/mountinfo" | has ' / ro,' 'inaccessible/dir /home' systemd-private
 client run 'Do it.' > "$work/ran" &
-eventually grep -q 'sleep 2.5' "$work/ran"
+eventually grep -q /gate/open "$work/ran"
 has 'native 42' < "$work/ran"
 passed "its hardening lets sandboxes and scripts start"
 
 # An upgrade restarts the server, which first lets the step under way end.
-inside dpkg-reconfigure outboard
+inside dpkg-reconfigure --frontend noninteractive outboard &
+is_stopping() { inside systemctl show --property ActiveState outboard | has deactivating; }
+eventually is_stopping
+inside touch /media/gate/open
+wait $!
 eventually ready
 id=$(grep -om1 '"session_id":"[0-9a-f]*' "$work/ran" | cut -d'"' -f4)
 is_done() { client show "$id" > "$work/shown" && has '"output":"drained' Done. < "$work/shown"; }
 eventually is_done
 inside journalctl --unit outboard | has 'Stopped outboard.service'
-(($(grep -c '"type":"tool_call".*sleep 2.5' "$work/shown") == 1))
+(($(grep -c '"type":"tool_call".*/gate/open' "$work/shown") == 1))
 inside install -d -o outboard /var/backups/outboard
 inside runuser -u outboard -- env -C / OUTBOARD_HOME=/var/lib/outboard outboard backup /var/backups/outboard/monday > /dev/null
 inside dpkg --remove outboard > /dev/null
