@@ -1,8 +1,8 @@
 //! A real S3 server on loopback: SeaweedFS, from the installed `weed`.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -19,6 +19,7 @@ pub const SECRET: &str = "s3cret-key";
 
 const KEY_ID: &str = "outboard";
 const PATIENCE: Duration = Duration::from_secs(120);
+const FILER_RETRIES: u32 = 20;
 
 /// Each part has a port, counted from the first, and listens on another 10,000 above that.
 const MASTER: u16 = 0;
@@ -81,6 +82,9 @@ impl S3 {
     pub fn bucket(&self) -> String {
         let name = format!("bucket{}", self.buckets.fetch_add(1, Ordering::Relaxed));
         self.filer("POST", &format!("/buckets/{name}/"), &[]).unwrap();
+        // For some 20 seconds after it has made its first volume, it keeps further writes waiting.
+        self.write(&name, "probe", b"ready");
+        self.delete(&name, "probe");
         name
     }
 
@@ -182,6 +186,14 @@ impl S3 {
 
     /// The server's own interface to its files, which needs no signature.
     fn filer(&self, method: &str, target: &str, body: &[u8]) -> io::Result<Vec<u8>> {
+        // A request fails if the connection between two of its parts is replaced meanwhile.
+        for _ in 0..FILER_RETRIES {
+            match request(self.first_port + FILER, method, target, body) {
+                Err(error) if error.to_string().starts_with("HTTP/1.0 5") => {}
+                outcome => return outcome,
+            }
+            std::thread::sleep(Duration::from_millis(250));
+        }
         request(self.first_port + FILER, method, target, body)
     }
 }
@@ -209,11 +221,19 @@ fn request(port: u16, method: &str, target: &str, body: &[u8]) -> io::Result<Vec
         body.len()
     );
     stream.write_all(&[head.as_bytes(), body].concat())?;
-    let mut answer = Vec::new();
-    stream.read_to_end(&mut answer)?;
-    match answer.windows(4).position(|end| end == b"\r\n\r\n") {
-        Some(end) if answer.starts_with(b"HTTP/1.0 2") => Ok(answer.split_off(end + 4)),
-        _ => Err(io::Error::other(String::from_utf8_lossy(&answer))),
+    let (mut answer, mut head, mut body) = (BufReader::new(stream), String::new(), Vec::new());
+    while answer.read_line(&mut head)? > "\r\n".len() {}
+    // The server may close the connection minutes after it has answered.
+    let length = head.lines().find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
+    let length = length.or(head.starts_with("HTTP/1.0 204").then_some(0));
+    if length.is_none() {
+        // Hearing from the client wakes it.
+        let _ = answer.get_ref().shutdown(Shutdown::Write);
+    }
+    answer.take(length.unwrap_or(u64::MAX)).read_to_end(&mut body)?;
+    match head.starts_with("HTTP/1.0 2") {
+        true => Ok(body),
+        false => Err(io::Error::other(head + &String::from_utf8_lossy(&body))),
     }
 }
 
