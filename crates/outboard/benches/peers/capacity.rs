@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outboard_testkit::postgres::Postgres;
 
@@ -13,13 +13,16 @@ use crate::measure::{note_row, show};
 use crate::server::in_parallel;
 use crate::support::{Server, World, bash};
 
-/// What a session costs to begin and end is in both, and so not in their difference.
-const STEPS: [usize; 2] = [5, 55];
+/// The shorter run is watched for as long as the longer. So what a session costs to begin and end,
+/// and what a node costs by the second, is in both and not in their difference.
+const STEPS: [usize; 2] = [55, 5];
 /// Sessions that work at once while the database's processor time is taken.
 const CROWD: usize = 50;
 
 /// What a client sends before it waits arrives within this.
 const BURST: Duration = Duration::from_millis(2);
+
+const POLL: Duration = Duration::from_secs(1);
 
 /// Prints 2 KB and rewrites a file of 8 KB, both of text that compresses to about half.
 const COMMAND: &str = "od -An -tx8 -N960 /dev/urandom; od -An -tx8 -N3840 /dev/urandom > file";
@@ -54,24 +57,30 @@ fn forward(mut client: TcpStream, mut server: TcpStream, trips: &AtomicU64) -> i
     server.shutdown(Shutdown::Both)
 }
 
-/// Has each of the sessions take so many steps, and gives by how much `counters` grew meanwhile.
+/// Has each of the sessions take so many steps, and gives by how much `counters` grew meanwhile. It
+/// watches for at least `span`, and sets that to how long it did.
 fn work<const N: usize>(
     url: &str,
     (sessions, steps): (usize, usize),
+    span: &mut Duration,
     counters: impl Fn() -> [u64; N],
 ) -> [f64; N] {
     let world = World::new().env("OUTBOARD_DATABASE_URL", &format!("{url}?sslmode=disable"));
     let model = world.script(&vec![bash(COMMAND); steps]);
     let mut server = Server::start(world, &["--model", &model, "--capacity", &CROWD.to_string()]);
     let all = Vec::from_iter((0..sessions).map(|_| server.admin.session()));
-    let before = counters();
+    let (before, began) = (counters(), Instant::now());
     // With no stream, which would read the log as it grows.
     in_parallel(sessions, sessions, |index| server.admin.say(&all[index], "Go.").ok());
     for session in &all {
-        while server.admin.get(&format!("/v1/sessions/{session}")).ok()["status"] != "idle" {
-            thread::sleep(Duration::from_secs(2));
+        while server.admin.get(&format!("/v1/sessions/{session}")).ok()["status"] != "idle"
+            || began.elapsed() < *span
+        {
+            thread::sleep(POLL);
         }
     }
+    // The next run stops at the same poll.
+    *span = began.elapsed().saturating_sub(POLL / 2);
     let after = counters();
     let results = format!("/v1/sessions/{}/events?types%5B%5D=agent.tool_result", all[0]);
     assert_eq!(server.admin.get(&results).ok()["data"].as_array().map(Vec::len), Some(steps));
@@ -79,8 +88,12 @@ fn work<const N: usize>(
     std::array::from_fn(|index| (after[index] - before[index]) as f64)
 }
 
-fn for_each_step<const N: usize>(sessions: usize, work: impl Fn(usize) -> [f64; N]) -> [f64; N] {
-    let ([short, long], steps) = (STEPS.map(work), sessions * (STEPS[1] - STEPS[0]));
+fn for_each_step<const N: usize>(
+    sessions: usize,
+    work: impl Fn(usize, &mut Duration) -> [f64; N],
+) -> [f64; N] {
+    let (mut span, steps) = (Duration::ZERO, sessions * (STEPS[0] - STEPS[1]));
+    let [long, short] = STEPS.map(|steps| work(steps, &mut span));
     std::array::from_fn(|index| (long[index] - short[index]) / steps as f64)
 }
 
@@ -109,17 +122,17 @@ pub fn step() {
     // Only a transaction that writes is given a number.
     let commits = || number("postgres", "pg_snapshot_xmax(pg_current_snapshot())::text");
     let (port, trips) = relay(postgres.port());
-    let [commits, trips] = for_each_step(1, |steps| {
+    let [commits, trips] = for_each_step(1, |steps, span| {
         let url = postgres.url(&postgres.database());
         let url = url.replace(&format!(":{}/", postgres.port()), &format!(":{port}/"));
-        work(&url, (1, steps), || [commits(), trips.load(Ordering::Relaxed)])
+        work(&url, (1, steps), span, || [commits(), trips.load(Ordering::Relaxed)])
     });
 
     let pid_file = postgres.sql("postgres", "SELECT pg_read_file('postmaster.pid')");
     let postmaster = pid_file.lines().next().expect("it begins with the process's id");
-    let [logged, stored, blobs, micros] = for_each_step(CROWD, |steps| {
+    let [logged, stored, blobs, micros] = for_each_step(CROWD, |steps, span| {
         let database = postgres.database();
-        work(&postgres.url(&database), (CROWD, steps), || {
+        work(&postgres.url(&database), (CROWD, steps), span, || {
             [
                 number(&database, "pg_current_wal_insert_lsn() - '0/0'"),
                 number(&database, "pg_database_size(current_database())"),
