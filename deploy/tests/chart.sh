@@ -21,6 +21,7 @@ fi
 source deploy/tests/common.sh
 export HELM_CACHE_HOME=$work/helm HELM_CONFIG_HOME=$work/helm HELM_NAMESPACE=agents
 beside=10.88.0.1 key=the-first-admins-key sandboxes=outboard-sandboxes
+# shellcheck disable=SC2016 # The backticks are the page's.
 sed -n '/^```yaml title=values.yaml/,/^```$/{/^```/!p}' docs/operations.md > "$work/values.yaml"
 release=(outboard deploy/helm/outboard --values "$work/values.yaml" --values deploy/tests/values.yaml)
 k() { kubectl --namespace agents "$@"; }

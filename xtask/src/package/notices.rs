@@ -21,6 +21,7 @@ struct Part {
     name: String,
     licence: String,
     source: String,
+    authors: String,
     dir: PathBuf,
 }
 
@@ -32,9 +33,13 @@ pub fn gather(work: &Path) -> Result<String> {
     texts.entry(lgpl).or_default().insert("the GNU C Library".to_owned());
     for (title, parts) in [("Crates", crates()?), ("npm packages", npm_packages(work)?)] {
         writeln!(notices, "\n{title}\n")?;
-        for Part { name, licence, source, dir } in parts {
+        for Part { name, licence, source, authors, dir } in parts {
             writeln!(notices, "  {name}: {licence}; {source}")?;
-            for file in licence_files(&dir)? {
+            let files = licence_files(&dir)?;
+            if files.is_empty() {
+                writeln!(notices, "    It comes with no text of its licence. Authors: {authors}")?;
+            }
+            for file in files {
                 let text = read(&file)?.replace('\r', "");
                 texts.entry(text.trim_matches('\n').to_owned()).or_default().insert(name.clone());
             }
@@ -58,8 +63,10 @@ fn crates() -> Result<Vec<Part>> {
         let name = format!("{} v{}", text(&package["name"]), text(&package["version"]));
         let dir = Path::new(&text(&package["manifest_path"])).parent()?.to_owned();
         let (licence, source) = (text(&package["license"]), text(&package["repository"]));
+        let authors = Vec::from_iter(package["authors"].as_array()?.iter().map(text));
+        let authors = if authors.is_empty() { text(&Value::Null) } else { authors.join(", ") };
         // The lines of our own crates end with their paths.
-        linked.contains(name.as_str()).then_some(Part { name, licence, source, dir })
+        linked.contains(name.as_str()).then_some(Part { name, licence, source, authors, dir })
     };
     let packages = metadata["packages"].as_array().context("cargo lists no packages")?;
     Ok(packages.iter().filter_map(part).collect())
@@ -89,7 +96,8 @@ fn npm_packages(work: &Path) -> Result<Vec<Part>> {
         );
         let about: Value = serde_json::from_str(&read(&dir.join("package.json"))?)?;
         let source = text(about["repository"].get("url").unwrap_or(&about["repository"]));
-        parts.push(Part { name, licence, source, dir });
+        let authors = text(about["author"].get("name").unwrap_or(&about["author"]));
+        parts.push(Part { name, licence, source, authors, dir });
     }
     Ok(parts)
 }

@@ -18,17 +18,18 @@ enter() {
 
 as_admin() {
   umount --lazy /mnt
-  # The tests' image has more than a package may count on.
+  # The tests' image has more than a package may count on, and would leave out its manual.
+  rm /etc/dpkg/dpkg.cfg.d/*mmdebstrap
   dpkg --purge git git-man > /dev/null
   useradd --create-home user
   if [[ $1 != *.deb ]]; then exec runuser --user user -- bash "$0" as_user "$1"; fi
 
   local profile=/etc/apparmor.d/outboard
-  dpkg --install "$1" > /dev/null
+  dpkg --install "$1" &> /tmp/said || { cat /tmp/said && false; }
   # AppArmor 3 cannot read the profile, and needs none.
   [[ ! -e $profile ]]
   mkdir -p /etc/apparmor.d/abi && touch /etc/apparmor.d/abi/4.0
-  dpkg-reconfigure outboard
+  dpkg-reconfigure --frontend noninteractive outboard
   grep -q '^profile outboard "/usr/bin/outboard"' $profile
   runuser --user user -- bash "$0" as_user "$1"
   dpkg --purge outboard > /dev/null
