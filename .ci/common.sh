@@ -50,7 +50,7 @@ need_node() {
 # What the console's linters and browser tests need.
 need_console_tests() {
   need_node
-  command -v chromium > /dev/null || apt_install chromium
+  command -v chromium > /dev/null || apt_install chromium chromium-headless-shell
   (cd console && npm ci --silent --include=dev --ignore-scripts --no-audit --no-fund)
 }
 

@@ -23,7 +23,13 @@ export default defineConfig({
     actionTimeout: 20_000,
     screenshot: "only-on-failure",
     launchOptions: {
-      executablePath: findOnPath(["chromium", "chromium-browser", "google-chrome"]),
+      // The first draws no toolbar for each test's window, and so takes far less time.
+      executablePath: findOnPath([
+        "chromium-headless-shell",
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+      ]),
       args: ["--disable-gpu", "--disable-quic", "--disable-sync"],
     },
   },

@@ -28,6 +28,8 @@ for (const [size, viewport] of Object.entries({
     const [first, second] = [card(page, "touch released"), card(page, "touch rolled-back")];
     await expect(first).toContainText("Bash(touch:*)");
     await expect(first.getByRole("link", { name: "Mark the release" })).toBeVisible();
+    const count = page.getByText(/^\d+ waiting$/).first();
+    await expect(count).toHaveText("2 waiting");
     await expectToFitTheScreen(page);
     const place = await second.boundingBox();
     await expect(button(first, "Approve")).toBeEnabled();
@@ -46,6 +48,7 @@ for (const [size, viewport] of Object.entries({
       { who: "ada", detail: "Not on a Friday", input: { command: "touch rolled-back" } },
     ]);
 
+    await expect(count).toHaveCount(0);
     await page.getByRole("button", { name: "Clear answered" }).click();
     await expect(page.getByText("Nothing waits for approval")).toBeVisible();
   });
@@ -76,12 +79,13 @@ test("an answer is for the call on the screen, never the next", async ({ page, a
   await visit(admin, "/approvals");
   await expect(card(page, "touch first")).toBeVisible();
   // A slow network keeps the page from hearing that someone else answers meanwhile.
-  const network = gate();
+  const [asked, network] = [gate(), gate()];
   await page.route("**/v1/outboard/approvals?*", async (route) => {
+    asked.open();
     await network.opened;
     await route.continue().catch(() => undefined);
   });
-  await page.waitForRequest("**/v1/outboard/approvals?*");
+  await asked.opened;
   const answer = { type: "answer", approval: first?.approval.id, approved: false };
   await admin.post(`sessions/${session}/input`, answer);
   await expect.poll(async () => JSON.stringify(await admin.list("approvals"))).toContain("second");

@@ -79,7 +79,7 @@ test("usage is charted and tabled by person and day", async ({ page, admin, visi
     "ada",
     "200K",
     "$0.96",
-    /^[1-9]/,
+    /[1-9].* m?s$/,
     "bob",
     "100K",
     "$0.42",

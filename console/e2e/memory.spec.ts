@@ -76,6 +76,7 @@ test("what was typed outlives a reload, an outage and a lost answer", async ({
   });
   await button(page, "Save").click();
   await expect.poll(() => read(admin, "log.md")).toContain("typed");
+  await expect(editor(page)).toBeEditable();
   await expect(editor(page)).toHaveValue("first\ntyped\n");
   await editor(page).press("Control+Enter");
   await expect(editor(page)).toBeHidden();
@@ -177,7 +178,7 @@ test("blame leads to the step that wrote a line, and to who read it", async ({
   const lines = page.locator(".memory-line");
   await expect(lines).toHaveText([/admin.*Use make\.$/, /#2.*Never on Fridays\.$/]);
   await lines.getByRole("link", { name: `${short(writer)} #2` }).click();
-  await expect(page).toHaveURL(new RegExp(`/sessions/${short(writer)}\\w+\\?step=2$`));
+  await expect(page).toHaveURL(new RegExp(`/sessions/${short(writer)}\\w+\\?step=2&at=\\d+$`));
   await expect(page.getByRole("main").locator("[aria-current=step]")).toContainText("deploy.md");
 });
 

@@ -19,10 +19,10 @@ test("a key signs in until it is revoked, and signing out only forgets it", asyn
     await field.press("Enter");
   };
   await page.goto(admin.url);
-  for (const wrong of ["not-a-key", "clé secrète"]) {
-    await enter(wrong);
-    await expect(page.getByRole("alert")).toContainText("key");
-  }
+  await enter("not-a-key");
+  await expect(page.getByRole("alert")).toContainText("unknown, revoked or expired");
+  await enter("clé secrète");
+  await expect(page.getByRole("alert")).toContainText("one word of ASCII");
   await expectAccessible(page);
   await enter(` ${ada.key} `);
   await expect(page.getByText("member in local")).toBeVisible();
