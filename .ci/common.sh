@@ -7,8 +7,31 @@ as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# in_turn NAME COMMAND...: suites run side by side, and take turns at what they share.
+in_turn() {
+  local name=$1 lock
+  shift
+  exec {lock}> "${TMPDIR:-/tmp}/outboard-ci-$EUID-$name.lock"
+  flock "$lock"
+  "$@" {lock}>&-
+  exec {lock}>&-
+}
+
 # Installs those of these packages that are missing.
 apt_install() {
+  in_turn apt install_missing "$@"
+}
+
+# apt_provide PROGRAM PACKAGE...: installs the packages, unless PROGRAM is there.
+apt_provide() {
+  in_turn apt install_unless_there "$@"
+}
+
+install_unless_there() {
+  command -v "$1" > /dev/null || install_missing "${@:2}"
+}
+
+install_missing() {
   local package missing=()
   for package; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2> /dev/null) == installed ]] || missing+=("$package")
@@ -24,19 +47,24 @@ conda_install() {
   local program=$1 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/outboard-ci/$1
   shift
   command -v "$program" > /dev/null && return
-  if [[ ! -x $prefix/bin/$program ]]; then
-    if ! command -v micromamba > /dev/null; then
-      echo "$program is missing: put it on the PATH, or install micromamba to get $* from conda-forge" >&2
-      return 1
-    fi
-    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
-  fi
+  in_turn conda create_prefix "$program" "$prefix" "$@"
   # Last, so that what the packages depend on does not hide the system's programs.
   export PATH=$PATH:$prefix/bin
 }
 
+create_prefix() {
+  local program=$1 prefix=$2
+  shift 2
+  [[ -x $prefix/bin/$program ]] && return
+  if ! command -v micromamba > /dev/null; then
+    echo "$program is missing: put it on the PATH, or install micromamba to get $* from conda-forge" >&2
+    return 1
+  fi
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+}
+
 need_postgres() {
-  compgen -G '/usr/lib/postgresql/*/bin/postgres' > /dev/null || apt_install postgresql
+  apt_provide pg_ctlcluster postgresql
 }
 
 need_s3() {
@@ -44,14 +72,19 @@ need_s3() {
 }
 
 need_node() {
-  command -v npm > /dev/null || apt_install npm
+  apt_provide npm npm
 }
 
 # What the console's linters and browser tests need.
 need_console_tests() {
   need_node
-  command -v chromium > /dev/null || apt_install chromium chromium-headless-shell
-  (cd console && npm ci --silent --include=dev --ignore-scripts --no-audit --no-fund)
+  apt_provide chromium chromium chromium-headless-shell
+  in_turn npm install_console_packages
+}
+
+install_console_packages() {
+  [[ console/node_modules/.package-lock.json -nt console/package-lock.json ]] ||
+    (cd console && npm ci --silent --include=dev --ignore-scripts --no-audit --no-fund)
 }
 
 need_python() {
@@ -61,7 +94,8 @@ need_python() {
 # What `outboard vm prepare` needs.
 need_vm() {
   apt_install e2fsprogs xz-utils
-  apt-cache show linux-image-cloud-amd64 &> /dev/null || as_root apt-get -o DPkg::Lock::Timeout=600 update -qq
+  apt-cache show linux-image-cloud-amd64 &> /dev/null ||
+    in_turn apt as_root apt-get -o DPkg::Lock::Timeout=600 update -qq
 }
 
 # The URL of this machine's package source.

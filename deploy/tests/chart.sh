@@ -7,7 +7,7 @@ if [[ ! -v K8S_TEST_CLUSTER || ${KUBECONFIG:-} != "$K8S_TEST_CLUSTER/kubeconfig"
   conda_install helm kubernetes-helm
   need_postgres
   need_s3
-  command -v dockerd > /dev/null || apt_install docker.io
+  apt_provide dockerd docker.io
   apt_install catatonit curl jq
   .ci/images debian
   if [[ ! -v K8S_TEST_CLUSTER ]]; then

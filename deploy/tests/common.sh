@@ -43,7 +43,7 @@ has() {
 }
 
 start_engine() {
-  command -v dockerd > /dev/null || apt_install docker.io
+  apt_provide dockerd docker.io
   apt_install catatonit iproute2 curl
   local dir=$work/engine-$$
   mkdir "$dir"
