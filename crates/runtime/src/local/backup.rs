@@ -1,4 +1,4 @@
-//! Saving the whole store, of every tenant, and putting it back. Both block.
+//! Saving the whole store, of every tenant, and putting it back. All of it blocks.
 
 use std::path::Path;
 
@@ -21,6 +21,11 @@ pub fn save(home: &Home, to: &Path) -> Result<()> {
             home.state_dir.display()
         ))),
     }
+}
+
+/// How many packs of this backup were not whole in S3.
+pub fn damaged_packs(dir: &Path) -> usize {
+    PostgresStore::damaged_packs(&dir.join(DUMP))
 }
 
 /// It overwrites nothing. The state directory must exist.

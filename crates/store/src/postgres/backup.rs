@@ -19,6 +19,8 @@ use crate::{Actor, Error, Result};
 
 /// Beside the dump, if the database has a bucket.
 const PACKS: &str = "packs";
+/// The extension of a pack that the bucket had lost or cut short. The file holds what was left.
+const DAMAGED: &str = "damaged";
 
 /// How long a backup waits for a `collect` to say which packs it will delete.
 const BURIAL_PATIENCE: Duration = Duration::from_secs(60);
@@ -36,6 +38,12 @@ impl PostgresStore {
         let server = connect(url, Actor::local())?;
         server.explain(restore(&server, url, bucket, from))
     }
+
+    /// How many packs were not whole in the bucket when this dump was made. Blocks.
+    pub fn damaged_packs(dump: &Path) -> usize {
+        let packs = fs::read_dir(dump.with_file_name(PACKS)).into_iter().flatten().flatten();
+        packs.filter(|pack| pack.path().extension() == Some(DAMAGED.as_ref())).count()
+    }
 }
 
 fn dump(server: &Server, url: &str, settings: Option<&BucketSettings>, to: &Path) -> Outcome<()> {
@@ -51,7 +59,7 @@ fn dump(server: &Server, url: &str, settings: Option<&BucketSettings>, to: &Path
         ["--exclude-table-data=outboard.nodes", "--exclude-table-data=outboard.claims"];
     run("pg_dump", url, &["--format=custom", "--schema=outboard", nodes, claims, "--file"], to)?;
     let Some(binding) = binding::read(server)? else { return Ok(()) };
-    let packs = server.query("SELECT tenant, id FROM packs WHERE state = 'live'", &[])?;
+    let packs = server.query("SELECT tenant, id, size FROM packs WHERE state = 'live'", &[])?;
     // Unless one was buried, these are all that the dump names, and some newer ones.
     if binding::read(server)?.is_none_or(|binding| binding.burials != burials) {
         let why = "a gc ran while the database was restarting, and spoiled the backup; try again";
@@ -65,8 +73,16 @@ fn save_packs(bucket: &Bucket, packs: &[Row], dir: &Path) -> Outcome<()> {
     fs::create_dir(dir).map_err(failed)?;
     for row in packs {
         let (tenant, pack) = (row.get(0)?, row.get(1)?);
-        let bytes = bucket.fetch(tenant, pack, None)?;
-        let mut file = File::create(dir.join(file_name(tenant, pack))).map_err(failed)?;
+        // One bad pack must not cost every organisation its backup.
+        let bytes = match bucket.fetch(tenant, pack, None) {
+            Err(Error::LostObject(_)) => Vec::new(),
+            fetched => fetched?,
+        };
+        let mut path = dir.join(file_name(tenant, pack));
+        if bytes.len() as u64 != row.get::<u64>(2)? {
+            path.set_extension(DAMAGED);
+        }
+        let mut file = File::create(path).map_err(failed)?;
         file.write_all(&bytes).and_then(|()| file.sync_all()).map_err(failed)?;
     }
     Ok(())
@@ -94,6 +110,9 @@ fn restore(
     let Some(binding) = binding::read(server)? else { return Ok(()) };
     let saved = |tenant: &str, pack, size| {
         let path = dir.join(file_name(tenant, pack));
+        if let Ok(rest) = fs::read(path.with_extension(DAMAGED)) {
+            return Ok(Some(rest).filter(|rest| !rest.is_empty()));
+        }
         let whole = fs::read(&path).and_then(|bytes| match bytes.len() as u64 == size {
             true => Ok(Some(bytes)),
             false => Err(io::Error::other(format!("it does not have its {size} bytes"))),

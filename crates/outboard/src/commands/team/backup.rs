@@ -1,13 +1,13 @@
 //! `backup` and `restore`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use outboard_server::backup;
 use serde_json::json;
 
 use crate::Result;
 use crate::app::App;
-use crate::exit::Failure;
+use crate::exit::{Failure, Status};
 use crate::term::Line;
 
 #[derive(clap::Args)]
@@ -36,6 +36,18 @@ fn must_be_here(app: &App) -> Result<()> {
     }
 }
 
+fn must_be_whole(backup: &Path) -> Result {
+    match outboard_runtime::backup::damaged_packs(backup) {
+        0 => Ok(Status::DONE),
+        count => Err(Failure::failed(format!(
+            "all else is whole, but S3 had lost or cut short the packs named *.damaged in {} \
+             ({count} in all), so checkpoints with their files cannot be read; put them back from \
+             an older backup or the bucket's versions",
+            backup.join("packs").display()
+        ))),
+    }
+}
+
 const NO_KEY: &str =
     "To serve it, you also need the server's server.key, or its OUTBOARD_SECRET_KEY.";
 
@@ -51,7 +63,8 @@ impl Backup {
         let said = format!("Saved to {}. {key}", self.path.display());
         let object =
             json!({ "type": "backup", "path": self.path.to_string_lossy(), "has_key": has_key });
-        app.print(&object, [Line::plain(said)])
+        app.print(&object, [Line::plain(said)])?;
+        must_be_whole(&self.path)
     }
 }
 
@@ -60,6 +73,7 @@ impl Restore {
         must_be_here(app)?;
         let has_key = backup::restore(&app.home, &self.path)?;
         let lines = ["Restored."].into_iter().chain((!has_key).then_some(NO_KEY));
-        app.print(&json!({ "type": "restored", "has_key": has_key }), lines.map(Line::plain))
+        app.print(&json!({ "type": "restored", "has_key": has_key }), lines.map(Line::plain))?;
+        must_be_whole(&self.path)
     }
 }

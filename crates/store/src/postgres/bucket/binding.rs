@@ -7,8 +7,10 @@ use crate::postgres::server::{Server, Turn};
 use crate::sql::{Db, Outcome, params};
 use crate::{Error, Result};
 
-/// Replicas and upgrades keep these numbers. A database made from a dump or a template does not.
-const IDENTITY: &str = "((SELECT oid FROM pg_database WHERE datname = current_database())::text
+/// Replicas keep these numbers. A database made from a dump or a template does not. The first tells
+/// servers apart, since new ones all give out the same object ids.
+const IDENTITY: &str = "((SELECT system_identifier FROM pg_control_system())::text || '/' ||
+                         (SELECT oid FROM pg_database WHERE datname = current_database())::text
                          || '/' || 'outboard.bucket'::regclass::oid::text)";
 
 /// In place of an identity, until a restored database has its packs.

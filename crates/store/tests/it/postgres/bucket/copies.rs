@@ -94,3 +94,40 @@ async fn gc_spares_the_packs_of_a_backup_that_is_under_way() {
     PostgresStore::restore(&new.url, Some(&new.settings()), &dump).unwrap();
     assert_eq!(verify(&new.open(), A).await, 1);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and SeaweedFS"]
+async fn packs_that_are_lost_or_cut_short_spoil_no_backup_of_the_others() {
+    let (site, dir) = (Site::new(), tempfile::tempdir().unwrap());
+    let (store, dump) = (site.open(), dir.path().join("dump"));
+    let lease = store.acquire(B, "me").await.unwrap();
+    for step in 0..2 {
+        save(&store, &lease, step, &[noise(step + 1, LARGE)]).await;
+    }
+    let [lost, cut] = site.packs().try_into().unwrap();
+    keep(&store, A, &[noise(0, LARGE)]).await;
+    S3::shared().delete(&site.bucket, &lost);
+    S3::shared().write(&site.bucket, &cut, &site.read(&cut)[..99]);
+
+    PostgresStore::dump(&site.url, Some(&site.settings()), &dump).unwrap();
+    assert_eq!(PostgresStore::damaged_packs(&dump), 2);
+    let new = site.with_new_database();
+    PostgresStore::restore(&new.url, Some(&new.settings()), &dump).unwrap();
+    assert_eq!(verify(&new.open(), A).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and SeaweedFS"]
+async fn a_copy_with_the_same_object_ids_on_another_server_is_refused() {
+    let servers = [Postgres::start(), Postgres::start()];
+    let [original, copy] = servers.each_ref().map(|server| {
+        let database = server.database();
+        let site = Site { url: server.url(&database), database, ..Site::new() };
+        site.open();
+        site
+    });
+    let identity = servers[0].sql(&original.database, "SELECT identity FROM outboard.bucket");
+    let as_in_a_dump = format!("UPDATE outboard.bucket SET identity = '{identity}'");
+    servers[1].sql(&copy.database, &as_in_a_dump);
+    assert_says(copy.refusal(), "outboard migrate --blobs");
+}
