@@ -14,6 +14,7 @@ use axum::routing::get;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use crate::http::Ends;
 use crate::native::blocking;
 use crate::{App, Error, Result};
 
@@ -123,7 +124,12 @@ async fn answer(app: Arc<App>, request: Request) -> Result<Response> {
         return Ok((StatusCode::NOT_FOUND, format!("Sorry, {advice}.\n")).into_response());
     }
     let ticket = head.uri.query().and_then(|query| query.strip_prefix("ticket="));
-    if let Some(key) = ticket.and_then(|it| app.settings.private.as_ref()?.redeem(it)) {
+    // Other users can read the ticket in the browser's arguments, and might come first.
+    if let Some((ticket, private)) = ticket.zip(app.settings.private.as_ref())
+        && let Some(ends) = head.extensions.get::<Ends>().copied()
+        && blocking(move || ends.are_of_one_user()).await?
+        && let Some(key) = private.redeem(ticket)
+    {
         return Ok(Redirect::to(&format!("{HOME}#key={key}")).into_response());
     }
     let asked = head.uri.path().strip_prefix(HOME).unwrap_or_default().to_owned();

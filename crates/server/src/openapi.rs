@@ -81,6 +81,7 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
 fn parameters(route: &Route) -> Vec<Value> {
     let parameter = |name: &str, place: &str| {
         let schema = match name {
+            "max_bytes" => json!({ "type": "integer", "minimum": 0 }),
             "limit" => json!({ "type": "integer", "minimum": 1 }),
             "include_archived" | "descendants" => json!({ "type": "boolean" }),
             "Idempotency-Key" => json!({ "type": "string", "minLength": 1, "maxLength": 255 }),

@@ -188,8 +188,8 @@ routes! {
         POST "/v1/outboard/sessions/{session_id}/rewind" (protocol::sessions::Rewind) Owner at_home => native::sessions::rewind as protocol::sessions::Rewound;
         /// Lists the files that differ between two steps. With `against`, the first is of that session.
         GET "/v1/outboard/sessions/{session_id}/changes" [native::files::SPAN] Viewer => native::files::changes as protocol::sessions::Changes;
-        /// Gives the same as a patch that `git apply` takes.
-        GET "/v1/outboard/sessions/{session_id}/patch" [native::files::SPAN] Viewer => native::files::patch: "application/octet-stream";
+        /// Gives the same as a patch that `git apply` takes. One of more than `max_bytes` is refused.
+        GET "/v1/outboard/sessions/{session_id}/patch" [native::files::SPAN, native::files::SIZE] Viewer => native::files::patch: "application/octet-stream";
         /// Lists a directory of the sandbox as it was at a step.
         GET "/v1/outboard/sessions/{session_id}/files" [PAGE, native::files::PLACE] Viewer => native::files::list as List<protocol::sessions::DirectoryEntry>;
         /// Gives a file as it was at a step.

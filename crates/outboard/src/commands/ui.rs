@@ -79,7 +79,8 @@ impl Args {
             Line::of(Style::Dim, "Whoever has this link can act as you. Ctrl-C ends it."),
         ];
         app.print(&json!({ "type": "listening", "url": url, "key": key, "console": link }), lines)?;
-        // Other users can read a browser's arguments, so those hold a ticket that is good once.
+        // Other users can read a browser's arguments, so those hold a ticket that is good once, and
+        // only for this user.
         self.open(&format!("{url}{CONSOLE_PATH}?ticket={ticket}"));
         server.serve(listener, None, signals.token()).await?;
         Ok(Status::DONE)

@@ -56,6 +56,15 @@ fn a_viewer_only_watches_and_a_member_takes_over() {
     watching.send(vec![251, 0, 0, 9, 0, 9, 0, 0]);
     watching.ended();
     let watching = screen(&vera, &route("desktop"));
+
+    // Viewers leave room for those who may act.
+    let [vic, val] = ["vic", "val"].map(|name| server.user(name, "viewer"));
+    let crowd = [(&vera, 7), (&vic, 8)].into_iter().flat_map(|(who, sockets)| vec![who; sockets]);
+    let _crowd = Vec::from_iter(crowd.map(|who| screen(who, &route("desktop"))));
+    vera.get(&route("desktop")).refused(429, "you have 8");
+    val.get(&route("desktop")).refused(429, "too many others");
+    screen(&server.user("bob", "member"), &route("desktop"));
+
     ada.post(&route("sharing"), json!({ "shared": false })).ok();
     watching.ended();
 }

@@ -1,14 +1,30 @@
 //! Listing and answering the calls that wait for a person.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use outboard_core::event::{Body, Outcome};
 use outboard_core::{SessionId, State};
+use outboard_store::SessionRow;
 
 use super::{Local, person, unobserved};
 use crate::service::{Answer, Approval, ApprovalId, Filter, Service};
 use crate::{Error, Journal, Result};
 
+/// For each sub-agent that waits: whether it is abandoned, and its parent's row when that was found.
+/// Listings are polled, and finding it takes the parent's whole history.
+#[derive(Default)]
+pub struct Verdicts(Mutex<BTreeMap<SessionId, (bool, SessionRow)>>);
+
+impl Verdicts {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<SessionId, (bool, SessionRow)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 pub async fn waiting(local: &Local) -> Result<Vec<Approval>> {
     let rows = local.sessions(&Filter { is_waiting: true, ..Filter::default() }).await?;
+    local.abandoned.lock().retain(|id, _| rows.iter().any(|row| row.id == *id));
     let mut waiting = Vec::new();
     for row in rows {
         // A parent also waits for its sub-agent's approval, which is listed once.
@@ -25,13 +41,22 @@ pub async fn waiting(local: &Local) -> Result<Vec<Approval>> {
 /// Whether this is a sub-agent that a rewind of its parent has left behind.
 async fn is_abandoned(local: &Local, id: SessionId, parent: Option<SessionId>) -> Result<bool> {
     let Some(parent) = parent else { return Ok(false) };
-    if let Some(Outcome::Waiting { approval }) = local.session(parent).await?.summary.outcome
+    let row = local.session(parent).await?;
+    if let Some(Outcome::Waiting { approval }) = &row.summary.outcome
         && approval.id.0.session == id
     {
         return Ok(false);
     }
+    // Nothing brings an abandoned call back.
+    if let Some((verdict, then)) = local.abandoned.lock().get(&id)
+        && (*verdict || *then == row)
+    {
+        return Ok(*verdict);
+    }
     let parent = State::fold(&local.store().await?.history(parent).await?);
-    Ok(parent.open_calls().all(|open| open.child != Some(id)))
+    let verdict = parent.open_calls().all(|open| open.child != Some(id));
+    local.abandoned.lock().insert(id, (verdict, row));
+    Ok(verdict)
 }
 
 pub async fn answer(local: &Local, id: &str, answer: Answer) -> Result<Approval> {

@@ -53,6 +53,7 @@ pub struct Local {
     member: Option<Actor>,
     /// The server whose models, memory and policy it uses, if not this machine's.
     link: Option<linked::Link>,
+    abandoned: approvals::Verdicts,
 }
 
 impl Local {
@@ -61,7 +62,16 @@ impl Local {
         let workers = Pool::new("/proc/self/exe");
         let clock = Arc::new(SystemClock);
         let fleet = outboard_kubernetes::Fleet::new(home.state_dir.join("kubernetes"));
-        Local { home, store: OnceCell::new(), clock, workers, fleet, member: None, link: None }
+        Local {
+            home,
+            store: OnceCell::new(),
+            clock,
+            workers,
+            fleet,
+            member: None,
+            link: None,
+            abandoned: Default::default(),
+        }
     }
 
     async fn store(&self) -> Result<&Arc<dyn Store>> {

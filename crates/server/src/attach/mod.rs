@@ -19,8 +19,8 @@ use socket::Socket;
 pub use socket::key;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use visitors::Hold;
 pub use visitors::Visitors;
+use visitors::{Hold, Place, Standing};
 
 use crate::agents::session_record;
 use crate::call::{Call, Reply};
@@ -34,6 +34,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
 /// Nothing rings when a key expires.
 const TRUST: Duration = Duration::from_secs(10);
+/// How long a visit goes on while its rights cannot be checked, as when the database is away.
+const DOUBT: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(1);
 /// At least so long, the sandbox waits for whoever has left: taking over is leaving and coming back.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -63,6 +66,12 @@ async fn open(call: &Call, purpose: Purpose) -> Result<Reply> {
             ));
         }
     };
+    let standing = match hold {
+        None => Standing::Viewer,
+        Some(_) if call.record().owner == caller.name => Standing::Owner,
+        Some(_) => Standing::Member,
+    };
+    let place = Place::new(app, &caller.name, session, standing)?;
     if !socket::is_asked_for(call) {
         return Ok(json!({}).into());
     }
@@ -70,7 +79,7 @@ async fn open(call: &Call, purpose: Purpose) -> Result<Reply> {
     let visit = Visit { app: Arc::clone(app), caller: caller.clone(), session, purpose, hold };
     tokio::spawn(async move {
         if let Some(socket) = socket.await {
-            visit.run(socket).await;
+            visit.run(socket, place).await;
         }
     });
     Ok(reply)
@@ -117,7 +126,7 @@ async fn check(app: &App, caller: &Caller, session: &Record, purpose: &Purpose) 
 }
 
 impl Visit {
-    async fn run(self, mut socket: Socket) {
+    async fn run(self, mut socket: Socket, place: Place) {
         let leave = self.app.stopping.child_token();
         let mut lost_right = None;
         let guarding = async {
@@ -129,6 +138,7 @@ impl Visit {
             left = self.stay(&mut socket, &leave) => left,
             left = guarding => left,
         };
+        drop(place);
         let (exit_code, failure) = match (lost_right.map_or(left, Err), &self.app.stopping) {
             (_, stopping) if stopping.is_cancelled() => (None, Some("the server stops".to_owned())),
             (Ok(Left { exit_code, cause, .. }), _) => (exit_code, cause),
@@ -174,10 +184,11 @@ impl Visit {
         }
     }
 
-    /// Returns once the caller would be refused.
+    /// Returns once the caller would be refused, or that has been unknown for too long.
     async fn until_barred(&self) -> Error {
         let (app, id) = (&self.app, work::record_id(self.session));
         let mut rights = app.rights.subscribe(&self.caller.organization);
+        let mut doubted: Option<Instant> = None;
         loop {
             let checked = async {
                 let caller = self.caller.again(app).await?;
@@ -186,10 +197,21 @@ impl Visit {
                 let session = session.ok_or_else(|| Error::missing("session", &id))?;
                 check(app, &caller, &session, &self.purpose).await
             };
-            if let Err(error) = checked.await {
-                return error;
+            match checked.await {
+                Ok(()) => doubted = None,
+                Err(error) if !error.may_pass() => return error,
+                Err(error) if doubted.is_some_and(|since| since.elapsed() >= DOUBT) => {
+                    return error;
+                }
+                Err(error) if doubted.is_none() => {
+                    let cause = error.message;
+                    (app.settings.log)(&format!("{id}: cannot check a visitor's rights: {cause}"));
+                    doubted = Some(Instant::now());
+                }
+                Err(_) => {}
             }
-            _ = tokio::time::timeout(TRUST, rights.changed()).await;
+            let pause = if doubted.is_some() { RETRY } else { TRUST };
+            _ = tokio::time::timeout(pause, rights.changed()).await;
         }
     }
 

@@ -21,7 +21,7 @@ use tokio_rustls::{LazyConfigAcceptor, TlsAcceptor};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::Tls;
+use super::{Ends, Tls};
 use crate::App;
 use crate::cluster::{FromPeer, PROTOCOL};
 use crate::envd::{self, Address, Upstream};
@@ -43,7 +43,8 @@ pub async fn accept(
     let (router, room) = (super::router(app), Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match (accepted, Arc::clone(&room).try_acquire_owned()) {
-            (Ok((socket, _)), Ok(place)) => {
+            (Ok((socket, there)), Ok(place)) => {
+                let ends = socket.local_addr().ok().map(|here| Ends { here, there });
                 _ = socket.set_nodelay(true);
                 let (app, router) = (Arc::clone(app), router.clone());
                 let tls = tls.as_mut().map(|tls| tls.acceptor(app.settings.log));
@@ -51,10 +52,10 @@ pub async fn accept(
                     let greeting = timeout(app.settings.patience, greet(&app, socket, tls));
                     match app.stopping.run_until_cancelled(greeting).await {
                         Some(Ok(Ok(Greeted::Plain(stream)))) => {
-                            converse(&app, router, stream, None).await;
+                            converse(&app, router, stream, None, ends).await;
                         }
                         Some(Ok(Ok(Greeted::Secure(stream, peer)))) => {
-                            converse(&app, router, stream, peer).await;
+                            converse(&app, router, stream, peer, ends).await;
                         }
                         _ => {}
                     }
@@ -98,12 +99,16 @@ async fn converse(
     router: Router,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: Option<FromPeer>,
+    ends: Option<Ends>,
 ) {
     let (patience, stream) = (app.settings.patience, TokioIo::new(stream));
     let upstream = Upstream::default();
     let service = service_fn(|mut request: Request<Incoming>| {
         if let Some(peer) = peer {
             request.extensions_mut().insert(peer);
+        }
+        if let Some(ends) = ends {
+            request.extensions_mut().insert(ends);
         }
         async {
             match Address::of(&request, app.settings.sandbox_domain.as_deref()) {

@@ -3,6 +3,7 @@
 mod body;
 mod connection;
 mod dispatch;
+mod ends;
 mod guard;
 mod idempotency;
 mod shares;
@@ -20,6 +21,7 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 pub use connection::accept;
+pub use ends::Ends;
 pub use guard::Guard;
 pub use idempotency::Writes;
 use outboard_core::text::headline;

@@ -1,5 +1,8 @@
 //! A session's files at any step, what changed between two, and the export.
 
+use std::fs::File;
+use std::io::{self, Write};
+
 use outboard_core::blob::BlobRead;
 use outboard_core::memory::mounts::{absolute, below};
 use outboard_core::{EventId, Hash};
@@ -8,6 +11,7 @@ use outboard_runtime::service::ChangeKind;
 use outboard_wire::scan::Area;
 use outboard_workspace::tree::{self, Node, Tree};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::memory::Desk;
 use super::past::Past;
@@ -17,6 +21,7 @@ use crate::objects::Kind;
 use crate::{Error, Result, paging, work};
 
 pub const SPAN: &[&str] = &["agent", "from", "to", "since", "against"];
+pub const SIZE: &[&str] = &["max_bytes"];
 pub const PLACE: &[&str] = &["agent", "step", "path"];
 
 /// The checkpoints to compare. With `against`, the first is of that session.
@@ -80,17 +85,49 @@ pub async fn changes(call: &Call) -> Result<Value> {
     Ok(json!(Changes { files: files.collect() }))
 }
 
+/// Fails once it has had more than `room` bytes, or nobody waits for them.
+struct Bounded {
+    out: Box<File>,
+    room: u64,
+    unwanted: CancellationToken,
+}
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.room.checked_sub(bytes.len() as u64) {
+            Some(room) => self.room = room,
+            None => self.unwanted.cancel(),
+        }
+        if self.unwanted.is_cancelled() {
+            return Err(io::Error::other("the rest is not wanted"));
+        }
+        self.out.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
 pub async fn patch(call: &Call) -> Result<Reply> {
-    let (file, mut out) = spool(call)?;
+    let (room, unwanted) =
+        (call.parsed("max_bytes")?.unwrap_or(u64::MAX), CancellationToken::new());
+    let _while_awaited = unwanted.clone().drop_guard();
+    let (file, out) = spool(call)?;
+    let mut out = Bounded { out, room, unwanted: unwanted.clone() };
     let (member, id) = (&call.caller.member, subject(call).await?);
-    match since(call)? {
-        Some(event) => member.patch_since(id, event, out).await?,
+    let written = match since(call)? {
+        Some(event) => member.patch_since(id, event, Box::new(out)).await,
         None => {
             let ((from, to), blobs) = (span(call).await?, member.store().blobs());
             let write = move || outboard_workspace::write_patch(&*blobs, &from, &to, &mut out);
-            blocking(write).await?.map_err(outboard_runtime::Error::from)?;
+            blocking(write).await?.map_err(outboard_runtime::Error::from)
         }
+    };
+    if unwanted.is_cancelled() {
+        return Err(Error::too_large(format!("the patch is longer than max_bytes, {room}")));
     }
+    written?;
     download(file)
 }
 

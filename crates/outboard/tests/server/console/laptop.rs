@@ -1,5 +1,8 @@
 //! `outboard ui`, beside the commands whose sessions it shows.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use super::terminal::terminal;
 use super::*;
 
@@ -117,6 +120,13 @@ fn only_its_own_key_opens_it_and_a_browser_gets_that_once() {
     assert!(!target.contains(&browser.key));
     let page = browser.with_key("");
     assert_eq!(page.get("/console/?ticket=other").header("location"), None);
+    assert!(rustix::process::geteuid().is_root(), "it needs root, to ask as another user");
+    let ask = r#"exec 3<> /dev/tcp/127.0.0.1/$0
+        printf 'GET %s HTTP/1.0\r\nHost: 127.0.0.1:%s\r\n\r\n' "$1" $0 >&3; cat <&3"#;
+    let mut neighbour = Command::new("bash");
+    neighbour.args(["-c", ask, &browser.port.to_string(), target]).uid(65534).current_dir("/");
+    let told = String::from_utf8(neighbour.output().unwrap().stdout).unwrap();
+    assert!(told.contains("<title>The console") && !told.contains(&browser.key), "{told}");
     let signed_in = format!("/console/#key={}", browser.key);
     assert_eq!(page.get(target).header("location"), Some(signed_in.as_str()));
     assert_eq!(page.get(target).header("location"), None);
@@ -129,4 +139,27 @@ fn only_its_own_key_opens_it_and_a_browser_gets_that_once() {
         assert!(refused.status == 400 && refused.text().contains("outboard serve"), "{refused}");
     }
     world.run(&["ui", "--listen", "0.0.0.0:0"]).exits(2).says("only on loopback");
+}
+
+#[test]
+fn a_session_takes_the_consoles_config_by_running_under_it_and_not_by_being_looked_at() {
+    let world = World::new().file("../ask.yaml", ASK);
+    let model =
+        world.script_of(json!([{ "text": "1" }, turn(&[bash("touch a")]), { "text": "2" }]));
+    let begin = || world.run(&["run", "--json", "--model", &model, "Go."]).ok().id();
+    let [seen, continued] = [begin(), begin()].map(|id| format!("sesn_{id}"));
+    let (_running, browser) = ui(&world, &["--no-open", "--config", "../ask.yaml"]);
+    let fork = browser.post(&route(&seen, "fork"), json!({})).id();
+    for id in [&seen, &fork] {
+        browser.get(&route(id, "desktop")).refused(400, "sandbox.desktop");
+        browser.get(&route(id, "terminal")).ok();
+        world.run(&["resume", log_id(id), "Go on."]).ok();
+    }
+
+    browser.go_on(&continued, "Go on.");
+    let begun = browser.post(TASKS, json!({ "text": "Go.", "model": model })).id();
+    for id in [&continued, &begun] {
+        let kept = std::fs::read_to_string(world.state().join("configs").join(log_id(id)));
+        assert!(kept.unwrap().ends_with("ask.yaml"));
+    }
 }

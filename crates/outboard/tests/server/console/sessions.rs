@@ -124,3 +124,32 @@ fn a_stream_tells_when_the_sandbox_is_frozen_and_thawed() {
     admin.go_on(&id, &play(&[bash("true")]));
     assert_eq!(states.next(), Some(json!({ "state": "thawed" })));
 }
+
+#[test]
+fn a_patch_of_more_than_max_bytes_is_refused() {
+    let stage = Stage::new(&[]);
+    let admin = &stage.server.admin;
+    let id = admin.played(&[bash("seq 10000 > a")]);
+    for span in [String::new(), format!("since={}-0&", log_id(&id))] {
+        let up_to = |most: usize| admin.get(&route(&id, &format!("patch?{span}max_bytes={most}")));
+        let whole = admin.get(&route(&id, "patch")).text();
+        assert_eq!(up_to(whole.len()).text(), whole);
+        up_to(whole.len() - 1).refused(413, "max_bytes");
+        up_to(0).refused(413, "max_bytes");
+    }
+}
+
+#[test]
+fn listings_do_not_read_a_history_again_for_a_sub_agent_that_a_rewind_left_waiting() {
+    let stage = Stage::new(&[]);
+    let admin = &stage.server.admin;
+    stage.policy("permissions: { ask: ['Bash(touch:*)'] }");
+    let help = ("Agent", json!({ "description": "help", "prompt": play(&[bash("touch a")]) }));
+    let id = admin.played(&[bash("true"), help]);
+    let waiting = || admin.all("/v1/outboard/approvals?").as_array().unwrap().len();
+    assert_eq!(waiting(), 1);
+    admin.post(&route(&id, "rewind"), json!({ "step": 0 })).ok();
+    assert_eq!(waiting(), 0);
+    super::timeline::sql(&stage.server.world, "ALTER TABLE events RENAME TO away");
+    assert_eq!(waiting(), 0);
+}

@@ -130,3 +130,38 @@ fn an_open_terminal_does_not_hold_up_a_rewind_or_a_deletion() {
     shell.ended();
     admin.get(&route(&id, "terminal")).refused(404, "no session");
 }
+
+#[test]
+fn other_members_cannot_take_all_the_places_in_a_sandbox() {
+    let stage = Stage::new(&[]);
+    let ada = stage.server.user("ada", "member");
+    let id = ada.played(&[bash("true")]);
+    ada.share(&id, true);
+    let mut shells = Vec::new();
+    for name in ["bob", "cy", "di"] {
+        let guest = stage.server.user(name, "member");
+        shells.extend((0..8).map(|_| terminal(&guest, &id)));
+        guest.get(&route(&id, "terminal")).refused(429, "you have 8");
+    }
+    let late = stage.server.user("ed", "member");
+    late.get(&route(&id, "terminal")).refused(429, "too many others");
+    let _own = terminal(&ada, &id);
+
+    let mut last = shells.pop().unwrap();
+    last.enter("exit");
+    last.ended();
+    terminal(&late, &id);
+}
+
+#[test]
+fn a_terminal_outlasts_a_query_that_fails() {
+    let stage = Stage::new(&[]);
+    let (server, admin) = (&stage.server, &stage.server.admin);
+    let id = admin.played(&[bash("true")]);
+    let mut shell = terminal(admin, &id);
+    super::timeline::sql(&server.world, "ALTER TABLE records RENAME TO away");
+    eventually("a check that fails", || server.log().contains("a visitor's rights").then_some(()));
+    super::timeline::sql(&server.world, "ALTER TABLE away RENAME TO records");
+    shell.enter("echo $((6 * 7))x; exit").expect("42x");
+    assert_eq!(shell.ended().1, "");
+}

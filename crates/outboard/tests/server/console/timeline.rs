@@ -115,7 +115,7 @@ fn assert_every_page_is_of_the_past(client: &Client, id: &str, rng: &mut Rng) {
     }
 }
 
-fn sql(world: &World, statement: &str) {
+pub fn sql(world: &World, statement: &str) {
     let own = world.state().join("store/outboard.db");
     if own.exists() {
         rusqlite::Connection::open(own).unwrap().execute_batch(statement).unwrap();

@@ -93,6 +93,7 @@ impl Member {
             Origin { root: root.to_string_lossy().into_owned(), subdir, ..Origin::default() };
         let system = prompt::system(&origin, &brief.config) + &brief.system;
         let mut journal = self.local.journal(id, unobserved()).await?;
+        self.remember_config(id, brief)?;
         journal.attach(stage);
         journal.record_with(Body::Created(origin), Some(tree));
         journal.record(Body::Terms(Box::new(terms)));

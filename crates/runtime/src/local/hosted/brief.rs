@@ -17,6 +17,8 @@ pub struct Brief {
     pub config: Config,
     /// The project on this machine that it began in, if a command began it. It then keeps its check.
     pub root: Option<PathBuf>,
+    /// The `--config` that went into `config`. A session that runs under it keeps it.
+    pub config_file: Option<PathBuf>,
     /// Follows Outboard's own system prompt.
     pub system: String,
     /// A command that must pass before a task is done.

@@ -66,12 +66,20 @@ pub struct Member {
     root: PathBuf,
     /// Where the shell starts, if `root` is the project of an [`Own`] server instead.
     subdir: Option<PathBuf>,
+    lineages: laptop::Lineages,
 }
 
 impl Host {
     pub async fn open(home: Home, flags: Flags, own: Option<Own>) -> Result<Host> {
         let database = database::open(&home).await?;
-        Ok(Host { local: Local::new(home), flags, own, database, records: None, members: Mutex::default() })
+        Ok(Host {
+            local: Local::new(home),
+            flags,
+            own,
+            database,
+            records: None,
+            members: Mutex::default(),
+        })
     }
 
     /// Before any member is made. The database's own records are then neither read nor written.
@@ -122,6 +130,7 @@ impl Host {
             fleet: Arc::clone(&self.local.fleet),
             member: self.own.is_none().then_some(actor),
             link: None,
+            abandoned: Default::default(),
         };
         let name = Hash::of(format!("{tenant}\0{principal}").as_bytes()).to_string();
         let (root, subdir) = match self.own.as_ref().and_then(|own| own.project.clone()) {
@@ -130,7 +139,8 @@ impl Host {
         };
         let records =
             self.records.clone().unwrap_or_else(|| Arc::clone(&database) as Arc<dyn Records>);
-        let member = Arc::new(Member { local, database, records, root, subdir });
+        let member =
+            Arc::new(Member { local, database, records, root, subdir, lineages: Mutex::default() });
         Ok(Arc::clone(members.entry(key).or_insert(member)))
     }
 }

@@ -56,6 +56,7 @@ impl Member {
         let lineage = [id].into_iter().chain(state.forked_from().iter().rev().copied()).collect();
         let sandbox = self.sandbox(lineage, state.just_released(), &root, brief, observer)?;
         let terms = terms(brief, state, model.as_ref().map(|it| it.name()).or(name), &sandbox)?;
+        self.remember_config(id, brief)?;
         journal.record_resume();
         session::bring_up_to_date(&mut journal, terms, model.as_deref()).await;
         let mut session = self.seat(journal, sandbox, brief, model, pause);
