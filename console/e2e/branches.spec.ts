@@ -32,7 +32,7 @@ test("a fork from a step goes its own way, and is compared", async ({
   await expect(step(page, 3).locator(".line-text")).toHaveText(["line 1", "line 2", "line c"]);
   await expect(timeline(page).getByText("Forked from").getByRole("link")).toHaveAttribute(
     "href",
-    `/console${pageOf(session, "?step=2")}`,
+    new RegExp(`^/console${pageOf(session)}\\?step=2&at=\\d+$`),
   );
 
   await tab(page, "Forks").click();

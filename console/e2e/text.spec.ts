@@ -67,6 +67,7 @@ test("Markdown fetches nothing, and a link shows where it leads", async ({
     "[script](javascript:alert(1)) [data](data:text/html,x) [relative](/console/#key=theirs)",
     `[own server](${admin.url}/console/#key=theirs) &#x202E;entity`,
     "[https://bank.example](https://other.example/login)",
+    "<https://bank.example:token@other.example/> [named](https://bank.example@other.example/)",
     `${"> ".repeat(6000)}deep`,
   ];
   const session = await admin.play("Answer", [

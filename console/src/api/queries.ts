@@ -3,13 +3,14 @@
 import {
   QueryClient,
   useInfiniteQuery,
+  useIsFetching,
   useMutation,
   useQuery,
   type UseInfiniteQueryResult,
   type UseMutationResult,
   type UseQueryResult,
 } from "@tanstack/react-query";
-import { useCallback, useLayoutEffect, useRef } from "react";
+import { useCallback, useLayoutEffect, useRef, useState } from "react";
 
 import { api, ApiError, type Page, type Query } from "./client";
 
@@ -71,6 +72,18 @@ export function useList<T>(
     placeholderData: (last) => (keepsLast ? last : undefined),
     ...options,
   });
+}
+
+/**
+ * A query's key, ending in a version of what it depends on. It keeps its version while a request is
+ * under way, or else an answer that is slower than the changes would never come.
+ */
+export function useVersionedKey(key: unknown[], latest: string): unknown[] {
+  const [version, setVersion] = useState(latest);
+  const queryKey = [...key, version];
+  const isUnderWay = useIsFetching({ queryKey, exact: true }) > 0;
+  if (version !== latest && !isUnderWay) setVersion(latest);
+  return queryKey;
 }
 
 /** Fetches again every query whose address begins with one of these. */

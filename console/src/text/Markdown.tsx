@@ -15,6 +15,8 @@ const MOST_DEPTH = 60;
 /** Only a link to another site is followed: one to this server would carry the console's authority. */
 function outsideUrl(address: string | undefined): URL | null {
   const url = address && URL.canParse(address) ? new URL(address) : null;
+  // A name or password stands before the host, and can pass for it.
+  if (url?.username || url?.password) return null;
   return url && /^https?:$/.test(url.protocol) && url.origin !== location.origin ? url : null;
 }
 
@@ -26,7 +28,9 @@ function OutsideLink({ to, children }: { to?: string; children: ReactNode }): Re
       <a href={url.href} title={url.href} target="_blank" rel="noopener noreferrer nofollow">
         {children}
       </a>
-      {children !== to && <span className="muted small"> ({url.host})</span>}
+      {children !== url.href && children !== url.origin && (
+        <span className="muted small"> ({url.host})</span>
+      )}
     </>
   );
 }

@@ -1,6 +1,6 @@
 /** Text that was typed and is not saved yet. It outlives the page, the tab and the sign-in. */
 
-import { useState } from "react";
+import { useEffect, useState } from "react";
 
 import { type Me, useMe } from "../account/me";
 
@@ -36,6 +36,14 @@ export function draftsNamed<T>(me: Me, prefix: string): T[] {
 export function useDraft<T>(name: string): Draft<T> {
   const key = keyOf(useMe(), name);
   const [value, setValue] = useState(() => read(key) as T | undefined);
+  // Tabs share a draft, so none writes over text that it does not show.
+  useEffect(() => {
+    const follow = (event: StorageEvent): void => {
+      if (event.key === key || event.key === null) setValue(read(key) as T | undefined);
+    };
+    window.addEventListener("storage", follow);
+    return () => window.removeEventListener("storage", follow);
+  }, [key]);
   return {
     value,
     isAtRisk: unstored.has(key),

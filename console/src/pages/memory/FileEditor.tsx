@@ -70,7 +70,9 @@ interface Props {
 export function FileEditor(props: Props): ReactNode {
   const { place, head } = props;
   const draft = useDraft<Edit>(DRAFTS + JSON.stringify([place.store, place.path]));
-  const [base] = useState(draft.value ? draft.value.base : (head?.number ?? null));
+  const [base, setBase] = useState(draft.value ? draft.value.base : (head?.number ?? null));
+  // Another tab's draft may have begun with another version.
+  if (draft.value && draft.value.base !== base) setBase(draft.value.base);
   return (
     <Loaded query={useFileAt(base)}>
       {(original) =>

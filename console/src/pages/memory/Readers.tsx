@@ -19,7 +19,10 @@ function how({ step, whole_store_at }: Reader): string {
 }
 
 const COLUMNS: Column<Reader>[] = [
-  { title: "Step", cell: (it) => <StepLink session={it.session} step={it.step || null} /> },
+  {
+    title: "Step",
+    cell: (it) => <StepLink session={it.session} step={it.step || null} at={it.at} />,
+  },
   { title: "Person", cell: (it) => <span className="nowrap">{it.person}</span> },
   { title: "How", kind: "main", cell: how },
   { title: "When", kind: "number", wideOnly: true, cell: (it) => <Time at={it.at} /> },

@@ -14,7 +14,7 @@ export function Writer({ author }: { author: Author }): ReactNode {
       {author.session && (
         <>
           <span className="muted"> in </span>
-          <StepLink session={author.session} step={author.step} />
+          <StepLink session={author.session} step={author.step} at={author.at} />
         </>
       )}
     </span>

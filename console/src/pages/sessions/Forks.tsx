@@ -83,7 +83,7 @@ function columnsFor(own: Session, other?: Session): Column<Relative>[] {
         {from && (
           <>
             {" · from "}
-            <StepLink session={from} step={step} />
+            <StepLink session={from} step={step} at={session.created_at} />
           </>
         )}
       </div>

@@ -2,6 +2,7 @@ import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 
 import { api, type Query } from "../../../api/client";
+import { useVersionedKey } from "../../../api/queries";
 import { plural } from "../../../text/format";
 import { LineCounts } from "../../../text/PatchView";
 import { Visible, visibleProse } from "../../../text/Visible";
@@ -20,7 +21,7 @@ interface Props {
 export function ChangedFiles({ session, span, version, most }: Props): ReactNode {
   const address = route(session, "changes");
   const { data, error } = useQuery({
-    queryKey: [address, span, version],
+    queryKey: useVersionedKey([address, span], version),
     queryFn: ({ signal }) => api.get<{ files: ChangedFile[] }>(address, span, signal),
     placeholderData: keepPreviousData,
     gcTime: 0,

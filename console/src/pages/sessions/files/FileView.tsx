@@ -3,6 +3,7 @@ import { Download, FileQuestion, FileX } from "lucide-react";
 import { type ReactNode, useState } from "react";
 
 import { ApiError, bytesUpTo, download, type Query } from "../../../api/client";
+import { useVersionedKey } from "../../../api/queries";
 import { Picture, pictureType } from "../../../text/Picture";
 import { Rest } from "../../../text/Rest";
 import { Visible, visibleProse } from "../../../text/Visible";
@@ -36,7 +37,7 @@ interface Props {
 export function FileView({ address, place, name, version }: Props): ReactNode {
   const [most, setMost] = useState(LINES_AT_ONCE);
   const content = useQuery({
-    queryKey: [address, place, version],
+    queryKey: useVersionedKey([address, place], version),
     queryFn: async ({ signal }) => contentOf(await bytesUpTo(MOST_BYTES, address, place, signal)),
     placeholderData: keepPreviousData,
     gcTime: 0,

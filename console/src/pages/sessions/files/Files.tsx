@@ -4,6 +4,7 @@ import { Fragment, type ReactNode } from "react";
 import { Link, useLocation, useSearchParams } from "wouter";
 
 import { api, type Page } from "../../../api/client";
+import { useVersionedKey } from "../../../api/queries";
 import { bytes } from "../../../text/format";
 import { Visible } from "../../../text/Visible";
 import { Empty, Loaded, More, Segmented } from "../../../ui";
@@ -32,7 +33,7 @@ export function Files({ head: { session, event } }: { head: Head }): ReactNode {
   const [address, place] = [route(session, "files"), { step, path, ...agentOf(session) }];
   const version = `${event.seq} ${session.summary.steps}`;
   const listing = useInfiniteQuery({
-    queryKey: [address, place, version],
+    queryKey: useVersionedKey([address, place], version),
     queryFn: ({ pageParam: page, signal }) =>
       api.get<Page<DirectoryEntry>>(address, { ...place, page }, signal),
     initialPageParam: null as string | null,

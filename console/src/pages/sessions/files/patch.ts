@@ -1,6 +1,7 @@
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 
-import { bytesUpTo, type Query } from "../../../api/client";
+import { ApiError, bytesUpTo, type Query } from "../../../api/client";
+import { useVersionedKey } from "../../../api/queries";
 
 const MOST_BYTES = 4 << 20;
 
@@ -15,10 +16,16 @@ export function usePatch(
   enabled = true,
 ): UseQueryResult<string | null> {
   return useQuery({
-    queryKey: ["patch", address, span, version],
+    queryKey: useVersionedKey(["patch", address, span], version),
     queryFn: async ({ signal }) => {
-      const bytes = await bytesUpTo(MOST_BYTES, address, span, signal);
-      return bytes && new TextDecoder().decode(bytes);
+      const query = { ...span, max_bytes: MOST_BYTES };
+      try {
+        const bytes = await bytesUpTo(MOST_BYTES, address, query, signal);
+        return bytes && new TextDecoder().decode(bytes);
+      } catch (error) {
+        if (error instanceof ApiError && error.status === 413) return null;
+        throw error;
+      }
     },
     placeholderData: (last, query) =>
       JSON.stringify(query?.queryKey[2]) === JSON.stringify(span) ? last : undefined,

@@ -36,7 +36,7 @@ function contentOf(item: Item, isChosen: boolean): ReactNode {
         </details>
       );
     case "event": {
-      const remark = remarkOn(body, item.replacesSandbox);
+      const remark = remarkOn(body, item.replacesSandbox, item.latest.event.at);
       return remark && <RemarkLine {...remark} />;
     }
   }

@@ -42,6 +42,16 @@ function itemAt(
   );
 }
 
+/** Whether this step has its number only since a rewind after the time `at`. */
+function isSuccessor(item: Item | undefined, at: number, entries: Entry[]): boolean {
+  if (item?.kind !== "step" || item.number === null) return false;
+  const start = entries.findIndex((it) => it.call?.id === item.call.id);
+  // The rewind may lie before the window, but then the turn that asked for the step is later too.
+  return entries
+    .slice(0, Math.max(start, 0))
+    .some(({ event }) => ["rewound", "turn"].includes(event.body.type) && event.at > at);
+}
+
 export function Timeline({ head }: { head: Head }): ReactNode {
   const { session } = head;
   const { log_id: log, is_running: isLive } = session;
@@ -56,11 +66,14 @@ export function Timeline({ head }: { head: Head }): ReactNode {
   const { entries, before, after, isLoading, error } = state;
   const { viewport, isPinned, isBehind, pin, hold } = useScroll(!hasPlace, !after);
   const [dialog, setDialog] = useState<{ Kind: typeof ForkDialog; step: number }>();
-  const chosen = hasPlace ? itemAt({ step, seq }, log, entries ?? [], items) : undefined;
+  const found = hasPlace ? itemAt({ step, seq }, log, entries ?? [], items) : undefined;
+  const at = step === undefined ? undefined : wholeNumber(given.get("at"));
+  const isLeftBehind = at !== undefined && isSuccessor(found, at, entries ?? []);
+  const chosen = isLeftBehind ? undefined : found;
 
   const goToPlace = useEffectEvent(() => {
     pin(!hasPlace);
-    if (hasPlace ? !chosen : !entries || after || error) void feed.open({ step, seq });
+    if (hasPlace ? !found : !entries || after || error) void feed.open({ step, seq });
   });
   useEffect(() => goToPlace(), [step, seq]);
 
@@ -91,7 +104,7 @@ export function Timeline({ head }: { head: Head }): ReactNode {
     [base, log, isSubAgent, isLive, direct, own, navigate, pin],
   );
 
-  const number = chosen?.kind === "step" ? chosen.number : step;
+  const number = chosen?.kind === "step" ? chosen.number : isLeftBehind ? null : step;
   const onChosen = (action?: (step: number) => void) => () =>
     typeof number === "number" && action?.(number);
   function move(by: number): void {
@@ -168,6 +181,11 @@ export function Timeline({ head }: { head: Head }): ReactNode {
                 Latest
               </Button>
             </div>
+          )}
+          {isLeftBehind && (
+            <Note tone="warn">
+              A rewind has left that step behind. The present step {step} is another one.
+            </Note>
           )}
           {error !== undefined && (
             <div className="row">

@@ -80,7 +80,7 @@ function visitRemark({ by, way }: Attachment, begins: boolean): Remark | undefin
 }
 
 /** Nothing for bookkeeping, and for events of a newer server. */
-export function remarkOn(body: Body, replacesSandbox = false): Remark | undefined {
+export function remarkOn(body: Body, replacesSandbox = false, at?: number): Remark | undefined {
   switch (body.type) {
     case "sandbox":
       return sandboxRemark(body, replacesSandbox);
@@ -94,7 +94,7 @@ export function remarkOn(body: Body, replacesSandbox = false): Remark | undefine
         icon: GitFork,
         text: "Forked from",
         tone: "accent",
-        link: <StepLink session={body.from} step={body.step} />,
+        link: <StepLink session={body.from} step={body.step} at={at} />,
       };
     case "rewound":
       return { icon: Undo2, text: `Rewound to step ${body.step}`, tone: "accent" };
