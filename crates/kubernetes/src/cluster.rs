@@ -27,8 +27,6 @@ pub struct Cluster {
     pub pods: Api<Pod>,
     pub url: String,
     pub namespace: String,
-    /// Whether Outboard itself runs in one of its pods.
-    pub is_around_us: bool,
 }
 
 impl Cluster {
@@ -37,10 +35,10 @@ impl Cluster {
         let options = KubeConfigOptions { context: settings.context.clone(), ..Default::default() };
         // A kubeconfig that is asked for and broken must not lead to another cluster.
         let is_named = settings.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let (config, is_around_us) = match Config::from_kubeconfig(&options).await {
-            Ok(config) => (config, false),
+        let config = match Config::from_kubeconfig(&options).await {
+            Ok(config) => config,
             Err(error) => match Config::incluster() {
-                Ok(config) if !is_named => (config, true),
+                Ok(config) if !is_named => config,
                 _ => {
                     return Err(lasting(format!(
                         "there is no Kubernetes cluster to use ({}). Set KUBECONFIG, or check \
@@ -59,7 +57,7 @@ impl Cluster {
             ))
         })?;
         let pods = Api::namespaced(client.clone(), &namespace);
-        Ok(Cluster { client, pods, url, namespace, is_around_us })
+        Ok(Cluster { client, pods, url, namespace })
     }
 
     /// `what` follows "to", as in "to create a pod".

@@ -48,9 +48,12 @@ pub struct Shape {
 
 impl Shape {
     pub fn control(&self) -> Shape {
+        // It runs beside the sandbox, and a quota may demand that it have these limits too.
+        let (memory, cpus) = (self.limits.memory.map(|_| 0), self.limits.cpus.map(|_| 0.1));
         Shape {
             role: Role::Control,
             image: self.settings.helper_image.clone(),
+            limits: Limits { memory, cpus, ..Limits::default() },
             parts: Vec::new(),
             ..self.clone()
         }

@@ -24,7 +24,6 @@ pub struct Site {
     pub settings: KubernetesConfig,
     dir: PathBuf,
     cluster: Recent<Arc<Cluster>>,
-    target: Recent<SocketAddr>,
     swept: Recent<()>,
 }
 
@@ -36,7 +35,7 @@ pub struct Ready {
 
 impl Site {
     pub fn new(settings: KubernetesConfig, dir: PathBuf) -> Site {
-        Site { settings, dir, cluster: Recent::new(), target: Recent::new(), swept: Recent::new() }
+        Site { settings, dir, cluster: Recent::new(), swept: Recent::new() }
     }
 
     pub async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
@@ -48,22 +47,17 @@ impl Site {
         let cluster = self.cluster().await?;
         // First, since orphans may be what fills a quota.
         self.sweep_if_due().await;
-        let target = match self.settings.accepts_open_network {
-            true => None,
-            false => {
-                let find = Box::pin(fence::find_target(&cluster, shape, &self.dir));
-                Some(self.target.get(fence::KNOWN_FOR, find).await?)
-            }
-        };
         let mut pod = Box::pin(start(&cluster, shape)).await?;
-        if let Some(target) = target
-            && let Err(failure) =
-                fence::await_closed(&mut pod.line, target, &cluster.namespace).await
-        {
-            pod.claim.release().await;
-            return Err(failure);
+        if self.settings.accepts_open_network {
+            return Ok(Ready { pod, target: None });
         }
-        Ok(Ready { pod, target })
+        match Box::pin(fence::test(&cluster, shape, &mut pod, &self.dir)).await {
+            Ok(target) => Ok(Ready { pod, target: Some(target) }),
+            Err(failure) => {
+                pod.claim.release().await;
+                Err(failure)
+            }
+        }
     }
 
     pub async fn sweep(&self) -> Result<(), Failure> {

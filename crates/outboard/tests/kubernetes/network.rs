@@ -61,6 +61,31 @@ fn a_target_that_answers_nobody_proves_nothing() {
 }
 
 #[test]
+fn a_target_that_stops_answering_proves_nothing() {
+    let site = Installation::apart();
+    set_filter(&site, "off");
+    let target = TcpListener::bind((API_SERVER.0, 0)).unwrap();
+    target.set_nonblocking(true).unwrap();
+    let world = site.configured("", &format!("probe: '{}'", target.local_addr().unwrap()));
+    let running = go_around(&world);
+    eventually("the control pod to call", || target.accept().ok());
+    drop(target);
+    assert_eq!(running.finish().exits(125).says("cannot tell whether").out(), "");
+    assert_eq!(site.pods(), [Value::Null; 0]);
+}
+
+#[test]
+fn an_address_that_is_no_longer_the_api_servers_is_not_relied_on() {
+    let site = Installation::apart();
+    set_filter(&site, "off");
+    let world = site.configured("", "");
+    world
+        .shell(&format!("echo {}:9 > ../state/kubernetes/$(ls ../state/kubernetes)", API_SERVER.0))
+        .ok();
+    assert_eq!(go_around(&world).finish().exits(125).says("is not cut off").out(), "");
+}
+
+#[test]
 fn doctor_reports_on_the_cluster() {
     let site = Installation::shared();
     let ran = site.stranger().config(&site.config("", "")).run(&["doctor"]).ok();
