@@ -41,6 +41,23 @@ fn an_address_or_a_lease_that_cannot_work_is_refused() {
 }
 
 #[test]
+fn an_address_is_refused_only_while_another_node_lives_at_it() {
+    let rig = Rig::new();
+    let first = rig.node(&["--lease", "1h"]);
+    let (lease, address) = (rig.lease_of(&first), format!("127.0.0.1:{}", first.port));
+    let refused = rig.world(rig.postgres.port());
+    let refused = refused.run(&["serve", "--listen", "0", "--node-address", &address]);
+    refused.exits(1).says(&address).says("--listen").says("--node-address");
+    assert_eq!(rig.sql("SELECT id FROM nodes"), lease.unwrap());
+
+    // As after a crash of its machine, the database still has its connections.
+    first.cable.cut();
+    let next = Server::start(rig.world(rig.postgres.port()), &["--node-address", &address]);
+    assert_eq!(next.admin.get("/readyz").status, 200);
+    assert_eq!(rig.sql("SELECT count(*) FROM nodes WHERE NOT ended"), "2");
+}
+
+#[test]
 fn the_lease_records_the_address_that_was_given() {
     let rig = Rig::new();
     let world = rig.world(rig.postgres.port()).env("OUTBOARD_NODE_ADDRESS", "localhost:1");

@@ -7,6 +7,7 @@
 mod claims;
 mod heartbeat;
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -28,6 +29,10 @@ const CHANNEL: &str = "outboard";
 const MARK: &str = "SELECT pg_advisory_lock_shared(?1)";
 /// A listener that is further behind than this has missed some.
 const NOTICE_BACKLOG: usize = 1024;
+/// A node at this one's address that renews nothing for so long is taken for its last run, whose
+/// connections can outlast a crash of the machine.
+const SILENCE: Duration = Duration::from_secs(3);
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// A handle on the database for a process that is no node, or not yet.
 #[derive(Clone)]
@@ -143,7 +148,23 @@ impl Cluster {
         });
         let own = Arc::clone(&standing);
         let enrolled = self.0.blocking(move |server| {
-            server.with(Which::Main, |db| enrol(db, &own, &address))?;
+            let mut rivals = Rivals::default();
+            loop {
+                let silent = rivals.silent();
+                let found = server.with(Which::Main, |db| enrol(db, &own, &address, &silent))?;
+                if found.is_empty() {
+                    break;
+                }
+                if rivals.one_lives(found) {
+                    let why = format!(
+                        "another running node on this database has the address {address}; give \
+                         each its own, with `--listen 0.0.0.0:PORT` or --node-address, or wait \
+                         until that one has stopped"
+                    );
+                    return Err(Error::Storage(why).into());
+                }
+                std::thread::sleep(LOOK_AGAIN);
+            }
             server.pool.serve_as(own);
             Ok(())
         });
@@ -154,7 +175,31 @@ impl Cluster {
     }
 }
 
-fn enrol(db: &Connection, standing: &Standing, address: &str) -> Outcome<()> {
+/// Other nodes with this one's address: the renewals of each when it was first seen, and when
+/// that was.
+#[derive(Default)]
+struct Rivals(HashMap<i64, (i64, Instant)>);
+
+impl Rivals {
+    fn silent(&self) -> Vec<i64> {
+        self.0.iter().filter(|(_, seen)| seen.1.elapsed() >= SILENCE).map(|(id, _)| *id).collect()
+    }
+
+    /// A single renewal may have been under way when its sender died.
+    fn one_lives(&mut self, found: Vec<(i64, i64)>) -> bool {
+        found.into_iter().any(|(id, renewals)| {
+            renewals > self.0.entry(id).or_insert((renewals, Instant::now())).0 + 1
+        })
+    }
+}
+
+/// Unless nodes other than the `silent` have the address. Returns those, with their renewals.
+fn enrol(
+    db: &Connection,
+    standing: &Standing,
+    address: &str,
+    silent: &[i64],
+) -> Outcome<Vec<(i64, i64)>> {
     let (id, millis) = (standing.id, standing.lease.as_millis() as u64);
     db.query(MARK, &params![id])?;
     // One that had this address and has no connection is this server's last run.
@@ -162,9 +207,21 @@ fn enrol(db: &Connection, standing: &Standing, address: &str) -> Outcome<()> {
         "DELETE FROM nodes WHERE address = ?1 AND id <> ?2 AND pg_try_advisory_xact_lock(id)",
         &params![address, id],
     )?;
-    let sql = "INSERT INTO nodes (id, address, lease)
-               VALUES (?1, ?2, ?3 * interval '1 millisecond') ON CONFLICT DO NOTHING";
-    db.execute(sql, &params![id, address, millis]).map(drop)
+    db.within("BEGIN", "COMMIT", || {
+        db.query("SELECT pg_advisory_xact_lock(hashtextextended(?1, 0))", &params![address])?;
+        let sql = "SELECT id, renewals FROM nodes WHERE address = ?1 AND id <> ?2 AND NOT ended";
+        let mut rivals: Vec<(i64, i64)> = Vec::new();
+        for row in db.query(sql, &params![address, id])?.iter() {
+            rivals.push((row.get(0)?, row.get(1)?));
+        }
+        rivals.retain(|(id, _)| !silent.contains(id));
+        if rivals.is_empty() {
+            let sql = "INSERT INTO nodes (id, address, lease)
+                       VALUES (?1, ?2, ?3 * interval '1 millisecond') ON CONFLICT DO NOTHING";
+            db.execute(sql, &params![id, address, millis])?;
+        }
+        Ok(rivals)
+    })
 }
 
 impl Node {
