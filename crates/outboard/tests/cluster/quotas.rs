@@ -5,9 +5,9 @@ use crate::stage::*;
 use crate::support::*;
 
 #[test]
-fn a_users_session_waits_while_their_quota_is_used_on_another_node() {
+fn a_users_session_waits_and_holds_no_place_while_their_quota_is_used_on_another_node() {
     let rig = Rig::new();
-    let [first, second] = [(); 2].map(|()| rig.node(&[]));
+    let [first, second] = [(); 2].map(|()| rig.node(&["--capacity", "1"]));
     let ada = first.user("ada", "member");
     first.admin.post("/v1/outboard/users/ada", json!({ "quota": { "running": 1 } })).ok();
     ada.occupied(&[wait_for("go")]);
@@ -57,6 +57,26 @@ fn of_sandboxes_asked_for_on_all_nodes_at_once_only_the_users_share_is_made() {
     nodes[0].admin.reaching(made[0].made()).kill().done();
     let is_made = || nodes[1].admin.post("/v2/sandboxes", json!({})).status == 201;
     eventually("the freed place", || is_made().then_some(()));
+}
+
+#[test]
+fn a_paused_sandbox_leaves_its_share_to_other_nodes_and_needs_it_again_to_resume() {
+    let rig = Rig::new();
+    let [first, second] = [(); 2].map(|()| rig.node(&["--sandboxes-per-user", "1"]));
+    let seats = "SELECT count(*) FROM claims WHERE kind LIKE 'sandboxes/%'";
+    let wait_for_the_seat = || eventually("a free seat", || (rig.sql(seats) == "0").then_some(()));
+    let paused = first.admin.sandbox(json!({}));
+    paused.run("echo unsaved > /tmp/note");
+    paused.post("pause", json!({})).done();
+    wait_for_the_seat();
+    let other = second.admin.sandbox(json!({}));
+    paused.post("connect", json!({ "timeout": 300 })).refused(429, "1 running sandboxes");
+    first.admin.post("/v2/sandboxes", json!({})).refused(429, "1 running sandboxes");
+
+    other.kill().done();
+    wait_for_the_seat();
+    assert_eq!(first.admin.connect(&paused.id).run("cat /tmp/note"), "unsaved");
+    second.admin.post("/v2/sandboxes", json!({})).refused(429, "1 running sandboxes");
 }
 
 #[test]

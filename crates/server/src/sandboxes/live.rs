@@ -203,6 +203,12 @@ impl Live {
         lock(&self.status).place = place;
     }
 
+    pub(super) fn set_seat(&self, seat: Claim) {
+        if let Some(place) = &mut lock(&self.status).place {
+            place._seat = seat;
+        }
+    }
+
     /// If it is paused, and still has its processes.
     pub(super) fn halted_since(&self) -> Option<i64> {
         let status = lock(&self.status);

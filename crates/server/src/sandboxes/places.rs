@@ -20,8 +20,8 @@ pub struct Places(Arc<Mutex<HashMap<User, usize>>>);
 pub struct Place {
     places: Places,
     user: User,
-    /// One of the user's on all nodes.
-    _seat: Claim,
+    /// One of the user's on all nodes. A halted sandbox has none, since no other node could evict it.
+    pub(super) _seat: Claim,
     /// Fires when the place is given up.
     pub freed: CancellationToken,
 }
@@ -57,19 +57,37 @@ impl Drop for Place {
     }
 }
 
-async fn seat(app: &App, mut place: Place, most: usize) -> Result<Option<Place>> {
-    let kind = format!("sandboxes/{}/{}", place.user.0, place.user.1);
-    let Some(seat) = app.cluster.seat(&kind, most).await? else { return Ok(None) };
-    place._seat = seat;
-    Ok(Some(place))
+/// For a sandbox that is to run.
+pub async fn seat(app: &App, organization: &str, owner: &str) -> Result<Claim> {
+    let most = app.settings.sandboxes_per_user;
+    let seat = app.cluster.seat(&seats_of(organization, owner), most).await?;
+    seat.ok_or_else(|| full(app, owner, true))
+}
+
+fn seats_of(organization: &str, owner: &str) -> String {
+    format!("sandboxes/{organization}/{owner}")
+}
+
+fn full(app: &App, owner: &str, is_own: bool) -> Error {
+    let (in_all, of_user) = (app.settings.sandboxes, app.settings.sandboxes_per_user);
+    Error::busy(match is_own {
+        true => {
+            format!(
+                "{owner} has {of_user} running sandboxes, which is the most; kill or pause some"
+            )
+        }
+        false => format!("the server runs {in_all} sandboxes, which is its most; try again later"),
+    })
+    .coded("sandbox_capacity_unavailable")
 }
 
 /// For a sandbox that was accepted before, by whichever node.
 pub async fn again(app: &App, organization: &str, owner: &str) -> Result<Option<Place>> {
-    match app.sandboxes.places.take((organization.to_owned(), owner.to_owned()), None) {
-        Ok(place) => seat(app, place, usize::MAX).await,
-        Err(_) => Ok(None),
-    }
+    let user = (organization.to_owned(), owner.to_owned());
+    let Ok(mut place) = app.sandboxes.places.take(user, None) else { return Ok(None) };
+    let seat = app.cluster.seat(&seats_of(organization, owner), usize::MAX).await?;
+    place._seat = seat.unwrap_or_default();
+    Ok(Some(place))
 }
 
 /// Paused sandboxes that wait for a request or a time have no place, and yet take memory.
@@ -87,13 +105,15 @@ pub async fn find_for_new(app: &App, organization: &str, owner: &str) -> Result<
 /// When there is none, the sandbox that has been halted longest gives up its processes.
 pub async fn find(app: &App, organization: &str, owner: &str) -> Result<Place> {
     let (in_all, of_user) = (app.settings.sandboxes, app.settings.sandboxes_per_user);
+    // First, so that none is evicted for a sandbox that is then refused.
+    let seat = seat(app, organization, owner).await?;
     loop {
         let user = (organization.to_owned(), owner.to_owned());
         let is_own = match app.sandboxes.places.take(user, Some((in_all, of_user))) {
-            Ok(place) => match seat(app, place, of_user).await? {
-                Some(place) => return Ok(place),
-                None => true,
-            },
+            Ok(mut place) => {
+                place._seat = seat;
+                return Ok(place);
+            }
             Err(is_own) => is_own,
         };
         let all = app.sandboxes.all().into_iter();
@@ -101,15 +121,7 @@ pub async fn find(app: &App, organization: &str, owner: &str) -> Result<Place> {
         let mut halted = Vec::from_iter(all.filter_map(|it| Some((it.halted_since()?, it))));
         halted.sort_by_key(|(since, _)| *since);
         if !halted.iter().any(|(_, live)| live.evict()) {
-            return Err(Error::busy(match is_own {
-                true => format!(
-                    "{owner} has {of_user} running sandboxes, which is the most; kill or pause some"
-                ),
-                false => format!(
-                    "the server runs {in_all} sandboxes, which is its most; try again later"
-                ),
-            })
-            .coded("sandbox_capacity_unavailable"));
+            return Err(full(app, owner, is_own));
         }
     }
 }

@@ -15,6 +15,7 @@ use super::places::{self, Place};
 use super::tenancy::{Phase, Secrets, Tenancy};
 use super::warden;
 use crate::call::Call;
+use crate::cluster::Claim;
 use crate::objects::{Kind, archived, now};
 use crate::team::{Caller, keys};
 use crate::{App, Error, Result, lock, work};
@@ -185,6 +186,9 @@ impl Turn {
         if self.live.kept().is_none() {
             let place = places::find(&self.app, &self.live.organization, &self.live.owner).await?;
             self.live.set_place(Some(place));
+        } else if self.is_halted {
+            let seat = places::seat(&self.app, &self.live.organization, &self.live.owner).await?;
+            self.live.set_seat(seat);
         }
         work::ring(&self.app, &self.live.organization, self.live.id);
         let entrance = self.entrance().await?;
@@ -205,6 +209,7 @@ impl Turn {
     pub async fn pause(&mut self, since: i64, with_memory: bool) -> Result<()> {
         self.tenancy.phase = Phase::Paused { since, with_memory };
         self.save().await?;
+        self.live.set_seat(Claim::default());
         let is_at_work = match self.session().await? {
             Some(session) => work::is_running(&self.host.member, &session).await?,
             None => false,
@@ -279,8 +284,10 @@ impl Drop for Turn {
         let Some((tenancy, secrets)) = &self.saved else {
             return self.app.sandboxes.retire(&self.live);
         };
-        if !tenancy.is_running() && !self.is_halted {
-            self.live.set_place(None);
+        match (tenancy.is_running(), self.is_halted) {
+            (true, _) => {}
+            (false, true) => self.live.set_seat(Claim::default()),
+            (false, false) => self.live.set_place(None),
         }
         self.live.show(&self.app, tenancy, secrets);
         if self.live.due.borrow().is_none() && !tenancy.resumes() {

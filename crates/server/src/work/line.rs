@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use outboard_runtime::hosted::cluster::Node;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use crate::team::Caller;
 use crate::{Error, Result, lock};
@@ -35,6 +35,8 @@ struct Share {
     most: usize,
     waiting: BTreeMap<u64, CancellationToken>,
     served: u64,
+    /// A seat was refused a moment ago, so its tickets get no place.
+    is_barred: bool,
 }
 
 /// A place in the line, and then at work, until it is dropped.
@@ -43,30 +45,45 @@ pub struct Ticket {
     user: User,
     number: u64,
     called: CancellationToken,
-    _seat: Option<DropGuard>,
+    /// Fires under the lock of `places`.
+    dropped: CancellationToken,
 }
 
 /// Once a ticket has its place here, takes one of the user's seats on all nodes, and then calls it.
-fn seat(
-    node: &Node,
-    (organization, name): &User,
-    most: usize,
-    placed: CancellationToken,
-) -> (CancellationToken, Option<DropGuard>) {
-    let (node, kind) = (node.clone(), format!("running/{organization}/{name}"));
-    let (called, dropped) = (CancellationToken::new(), CancellationToken::new());
-    let ticket = (called.clone(), Some(dropped.clone().drop_guard()));
-    tokio::spawn(dropped.run_until_cancelled_owned(async move {
-        placed.cancelled().await;
+/// While there is no seat, the place is for others.
+fn seat(node: &Node, ticket: &Ticket, most: usize, mut placed: CancellationToken) {
+    let (node, places, user) = (node.clone(), Arc::clone(&ticket.places), ticket.user.clone());
+    let (number, called, dropped) = (ticket.number, ticket.called.clone(), ticket.dropped.clone());
+    let kind = format!("running/{}/{}", user.0, user.1);
+    tokio::spawn(dropped.clone().run_until_cancelled_owned(async move {
         loop {
+            placed.cancelled().await;
             if let Ok(Some(_seat)) = node.seat(&kind, most).await {
                 called.cancel();
                 return std::future::pending::<()>().await;
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            placed = CancellationToken::new();
+            let mut all = lock(&places);
+            let Some(share) = all.users.get_mut(&user).filter(|_| !dropped.is_cancelled()) else {
+                return;
+            };
+            share.running -= 1;
+            share.waiting.insert(number, placed.clone());
+            if !std::mem::replace(&mut share.is_barred, true) {
+                tokio::spawn(lift_bar(Arc::clone(&places), user.clone()));
+            }
+            all.call();
         }
     }));
-    ticket
+}
+
+async fn lift_bar(places: Arc<Mutex<Places>>, user: User) {
+    tokio::time::sleep(LOOK_AGAIN).await;
+    let mut places = lock(&places);
+    if let Some(share) = places.users.get_mut(&user) {
+        share.is_barred = false;
+    }
+    places.call();
 }
 
 fn user(owner: &Caller) -> (User, usize) {
@@ -112,11 +129,14 @@ impl Line {
         share.most = most;
         share.waiting.insert(number, placed.clone());
         places.call();
-        let (called, _seat) = match self.1.get().filter(|_| most < usize::MAX) {
-            Some(node) => seat(node, &user, most, placed),
-            None => (placed, None),
-        };
-        Some(Arc::new(Ticket { places: Arc::clone(&self.0), user, number, called, _seat }))
+        drop(places);
+        let (places, dropped) = (Arc::clone(&self.0), CancellationToken::new());
+        let mut ticket = Ticket { places, user, number, called: placed.clone(), dropped };
+        if let Some(node) = self.1.get().filter(|_| most < usize::MAX) {
+            ticket.called = CancellationToken::new();
+            seat(node, &ticket, most, placed);
+        }
+        Some(Arc::new(ticket))
     }
 }
 
@@ -130,15 +150,18 @@ impl Places {
         let (running, waiting) = self.load();
         let own = self.users.get(user).map_or((0, 0), |it| (it.running, it.waiting.len()));
         let others = self.users.iter().filter(|(name, it)| *name != user && !it.waiting.is_empty());
-        running < self.capacity && own.0 < most
+        let is_barred = self.users.get(user).is_some_and(|it| it.is_barred);
+        running < self.capacity && own.0 < most && !is_barred
             || waiting < self.queue
             || own.1 < self.queue / (others.count() + 1)
     }
 
     fn call(&mut self) {
         for _ in self.load().0..self.capacity {
-            let ready =
-                self.users.values_mut().filter(|it| it.running < it.most && !it.waiting.is_empty());
+            let ready = self
+                .users
+                .values_mut()
+                .filter(|it| it.running < it.most && !it.is_barred && !it.waiting.is_empty());
             let next =
                 ready.min_by_key(|it| (it.running, it.served, it.waiting.keys().next().copied()));
             let Some(share) = next else { return };
@@ -162,6 +185,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut places = lock(&self.places);
+        self.dropped.cancel();
         let Some(share) = places.users.get_mut(&self.user) else { return };
         if share.waiting.remove(&self.number).is_none() {
             share.running -= 1;
