@@ -1,8 +1,9 @@
 //! An owned session: its state, and the one way to add to its log.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use outboard_core::event::{Body, Event};
+use outboard_core::event::{Body, Event, SandboxChange};
 use outboard_core::history::Entry;
 use outboard_core::memory::{How, Trace, Version};
 use outboard_core::{EventId, Hash, SessionId, State};
@@ -31,6 +32,16 @@ pub struct Journal {
     stand_in: Option<View>,
     /// A commit failed or was given up, so the state is ahead of the log for good.
     broken: bool,
+    kept_since: Option<SystemTime>,
+}
+
+fn kept_since(history: &[Event]) -> Option<SystemTime> {
+    let is_release = |it: &Event| {
+        matches!(it.body, Body::Sandbox(SandboxChange::Released | SandboxChange::Saved { .. }))
+    };
+    let is_start = |it: &&Event| matches!(it.body, Body::Sandbox(SandboxChange::Started { .. }));
+    let start = history[..history.iter().rposition(is_release)?].iter().rfind(is_start)?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(start.at.try_into().ok()?))
 }
 
 impl Journal {
@@ -43,9 +54,9 @@ impl Journal {
         owner: &str,
     ) -> Result<Journal> {
         let lease = store.acquire(id, owner).await?;
-        let state = match store.history(id).await {
-            Ok(history) => State::fold(&history),
-            Err(outboard_store::Error::NotFound { .. }) => State::default(),
+        let (state, kept_since) = match store.history(id).await {
+            Ok(history) => (State::fold(&history), kept_since(&history)),
+            Err(outboard_store::Error::NotFound { .. }) => (State::default(), None),
             Err(error) => return Err(error.into()),
         };
         let next_seq = state.head().map_or(0, |head| head.seq + 1);
@@ -63,6 +74,7 @@ impl Journal {
             reads: Vec::new(),
             stand_in: None,
             broken: false,
+            kept_since,
         })
     }
 
@@ -78,6 +90,12 @@ impl Journal {
 
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// The start of the last sandbox that was released before this owner came. Whoever released it
+    /// saved its ignored files after that.
+    pub(crate) fn kept_since(&self) -> Option<SystemTime> {
+        self.kept_since
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

@@ -107,6 +107,30 @@ fn a_session_goes_back_to_its_ignored_files_and_is_told_when_their_node_has_gone
     assert_eq!(look(&other), (false, true));
 }
 
+#[test]
+fn a_session_that_returns_to_older_ignored_files_is_told() {
+    let rig = Rig::new();
+    let [mut first, mut second] = [(); 2].map(|()| rig.node(&["--linger", "0"]));
+    let session = first.admin.session();
+    let run = |node: &Node, command: &str| {
+        let events = node.admin.turn(&session, &play(&[bash(command)]));
+        let log = eventually("the release", || {
+            let log = node.admin.log_of(&session);
+            let last = log.iter().rfind(|event| event["body"]["type"] == "sandbox")?;
+            last.to_string().contains(r#""released""#).then(|| json!(log).to_string())
+        });
+        (texts(&events, "agent.tool_result").concat(), log.matches("from an earlier turn").count())
+    };
+    run(&first, "echo built > .gitignore; echo old > built");
+    first.stop();
+    run(&second, "echo new > built");
+    assert_eq!(run(&second, "cat built"), ("new".to_owned(), 0));
+    second.stop();
+    first.start_again();
+    assert_eq!(run(&first, "cat built"), ("old".to_owned(), 1));
+    assert_eq!(run(&first, "cat built"), ("old".to_owned(), 1));
+}
+
 const SHOUTER: &str = r#"
 import socket
 server = socket.create_server(("127.0.0.1", 8000))

@@ -31,6 +31,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use outboard_core::{Hash, SessionId};
 
@@ -94,13 +95,22 @@ pub struct Copies {
     layered: bool,
     installed: Option<PathBuf>,
     was_released: bool,
+    saved_since: Option<SystemTime>,
 }
 
 impl Copies {
     /// Does no I/O.
     pub fn new(dir: PathBuf, options: CopyOptions) -> Copies {
         let home = Home::from_env();
-        Copies { dir, options, home, layered: true, installed: None, was_released: false }
+        Copies {
+            dir,
+            options,
+            home,
+            layered: true,
+            installed: None,
+            was_released: false,
+            saved_since: None,
+        }
     }
 
     /// Takes git's global settings from this home directory, whatever the environment says.
@@ -116,6 +126,12 @@ impl Copies {
     /// For a session that counts on saved ignored files. Its copy says so if they are not here.
     pub fn after_release(self, was_released: bool) -> Copies {
         Copies { was_released, ..self }
+    }
+
+    /// For a session whose last release came after this time. Ignored files that were saved here
+    /// before it are not its latest, and its copy says so.
+    pub fn saved_since(self, saved_since: Option<SystemTime>) -> Copies {
+        Copies { saved_since, ..self }
     }
 
     /// Lays what [`WorkingCopy::harvest`] put in `dir` over the user's ignored files.

@@ -60,8 +60,12 @@ impl Copies {
                 lines.extend((by_agent && kept.is_none()).then(|| LOST.to_owned()));
                 kept
             });
-        if self.was_released && !saved_by.iter().any(|session| records.has(*session)) {
-            lines.push(ELSEWHERE.to_owned());
+        match saved_by.iter().find_map(|session| records.time(*session)) {
+            None if self.was_released => lines.push(ELSEWHERE.to_owned()),
+            Some(saved) if self.saved_since.is_some_and(|since| saved < since) => {
+                lines.push(format!("{ELSEWHERE} {EARLIER}"));
+            }
+            _ => {}
         }
         if survey.is_none() {
             lines.push(format!(
@@ -184,6 +188,7 @@ const LOST: &str = "What this session had built or installed among ignored files
                     kept. They are as in the user's directory again.";
 const ELSEWHERE: &str = "This session last ran on another machine. Whatever it had built or \
                          installed among git-ignored files stayed there.";
+const EARLIER: &str = "Those here are from an earlier turn, and may be out of date.";
 
 impl Kept {
     fn pin(saved: Saved, records: &Records) -> Option<Kept> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use outboard_core::{Hash, SessionId};
 use serde::{Deserialize, Serialize};
@@ -45,8 +46,9 @@ impl Records {
         saved.boot.as_ref().is_none_or(|boot| boot == disk::boot()).then_some(saved)
     }
 
-    pub fn has(&self, session: SessionId) -> bool {
-        self.file(session).exists()
+    /// When the session's record was written, if it has one.
+    pub fn time(&self, session: SessionId) -> Option<SystemTime> {
+        fs::metadata(self.file(session)).and_then(|it| it.modified()).ok()
     }
 
     pub fn put(&self, session: SessionId, saved: &Saved) -> Result<()> {
@@ -74,9 +76,7 @@ impl Records {
 
     pub fn wanted_layers(&self) -> HashSet<String> {
         let mut sessions = self.sessions();
-        sessions.sort_by_cached_key(|it| {
-            fs::metadata(self.file(*it)).and_then(|it| it.modified()).ok()
-        });
+        sessions.sort_by_cached_key(|it| self.time(*it));
         let newest = sessions.into_iter().rev().take(SAVED_SESSIONS).filter_map(|it| self.get(it));
         newest.flat_map(|saved| [saved.lower, saved.files]).flatten().collect()
     }

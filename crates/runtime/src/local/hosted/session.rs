@@ -54,7 +54,7 @@ impl Member {
             None => None,
         };
         let lineage = [id].into_iter().chain(state.forked_from().iter().rev().copied()).collect();
-        let sandbox = self.sandbox(lineage, state.just_released(), &root, brief, observer)?;
+        let sandbox = self.sandbox(lineage, Some(&journal), &root, brief, observer)?;
         let terms = terms(brief, state, model.as_ref().map(|it| it.name()).or(name), &sandbox)?;
         self.remember_config(id, brief)?;
         journal.record_resume();
@@ -98,7 +98,7 @@ impl Member {
     pub(super) fn sandbox(
         &self,
         lineage: Vec<SessionId>,
-        was_released: bool,
+        past: Option<&Journal>,
         root: &Path,
         brief: &Brief,
         observer: Observer,
@@ -108,7 +108,9 @@ impl Member {
             has_account: brief.has_account,
             ..self.local.site(lineage[0], root, &brief.config, &options(observer))?
         };
+        let was_released = past.is_some_and(|journal| journal.state().just_released());
         let copies = self.local.copies(&brief.config).after_release(was_released);
+        let copies = copies.saved_since(past.and_then(Journal::kept_since));
         GuestSandbox::new(site, Workspace::copy(copies, lineage))
     }
 

@@ -42,7 +42,7 @@ impl Member {
                 observer(update);
             }
         });
-        let sandbox = self.sandbox(vec![id], false, &root, brief, relay)?;
+        let sandbox = self.sandbox(vec![id], None, &root, brief, relay)?;
         // A stage that lived on would hold `gc` up, so the session stores this tree again.
         let Base { tree, stage, .. } = self.empty_base().await?;
         environment::provide(&self.local, sandbox.site(), Some(tree), &stage).await?;
