@@ -122,13 +122,13 @@ impl Strike {
     }
 }
 
-/// Prints a table, and returns how many takeovers are in it.
-pub fn report(strikes: &[Strike], evidence: &Evidence) -> usize {
+/// Prints a table, and returns the faults of a node that led to no takeover.
+pub fn report(strikes: &[Strike], evidence: &Evidence) -> Vec<Fault> {
     println!(
         "seconds from a fault: until the lease was gone or the service back; until sessions went on"
     );
     println!("{:<16} {:>8} {:>9} {:>7} {:>7}", "fault", "cleared", "sessions", "median", "most");
-    let mut takeovers = 0;
+    let mut missed = Vec::new();
     for strike in strikes {
         let mut times =
             Vec::from_iter(evidence.logs.values().filter_map(|it| strike.standstill(it)));
@@ -138,9 +138,9 @@ pub fn report(strikes: &[Strike], evidence: &Evidence) -> usize {
                 .map(|time| time.map_or(f64::NAN, |time| *time as f64 / 1000.0));
         let (name, count) = (format!("{:?}", strike.fault), times.len());
         println!("{name:<16} {cleared:>8.1} {count:>9} {median:>7.1} {most:>7.1}");
-        if strike.fault.hits_a_node() {
-            takeovers += count;
+        if strike.fault.hits_a_node() && count == 0 {
+            missed.push(strike.fault);
         }
     }
-    takeovers
+    missed
 }

@@ -16,6 +16,7 @@ pub const NOBODY: usize = usize::MAX;
 const DRIVERS: usize = 4;
 /// One session in so many is followed by a stream, and one writes a file that goes to S3.
 const SOME: usize = 4;
+const LARGE: usize = 300_000;
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Load {
@@ -77,6 +78,20 @@ impl Load {
             scope.spawn(move || self.drive(first, &effect))
         };
         (0..DRIVERS).map(start).collect()
+    }
+
+    /// Reads the large file of each call that has left its tag in memory. Returns how many.
+    pub fn read_large_files(&self, reader: &Client, memory: &str) -> usize {
+        let mut count = 0;
+        for (number, session) in self.sessions.iter().enumerate().skip(1).step_by(SOME) {
+            for tag in memory.lines().filter(|tag| tag.starts_with(&format!("s{number}m"))) {
+                let route = format!("/v1/outboard/sessions/{session}/files/content");
+                let file = reader.get(&format!("{route}?path=large-{tag}"));
+                assert_eq!((file.status, file.body.len()), (200, LARGE), "large-{tag}");
+                count += 1;
+            }
+        }
+        count
     }
 
     fn client(&self) -> &Client {
@@ -142,7 +157,10 @@ impl Load {
 
 /// The pause after the effect is where a fault could cause a second one.
 fn text(number: usize, tag: &str, effect: &str) -> String {
-    let large = if number % SOME == 1 { "head -c 300000 /dev/urandom > large;" } else { "" };
+    let large = match number % SOME {
+        1 => format!("head -c {LARGE} /dev/urandom > large-{tag};"),
+        _ => String::new(),
+    };
     let note = bash(&format!("{large} echo {tag} >> {}", ledger(number)));
     play(&[note, bash(&format!("{effect}{tag} && sleep 1")), append(tag)])
 }

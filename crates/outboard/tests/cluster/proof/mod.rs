@@ -60,9 +60,14 @@ fn no_fault_loses_an_event_or_a_write_or_repeats_an_effect() {
     };
     let objects = s3.keys(&bucket).len();
     println!("{}, {objects} objects in S3", evidence.summary());
-    let takeovers = faults::report(&strikes, &evidence);
+    let missed = faults::report(&strikes, &evidence);
     assert_eq!(evidence.complaints(), [""; 0]);
-    assert!(objects > 0 && takeovers > 0, "the faults met no work");
+    assert!(missed.is_empty(), "no session was taken over after {missed:?}");
+    // A new node has nothing in its cache.
+    let memory = Vec::from_iter((0..LEDGERS).map(ledger)).join("\n");
+    let files = load.read_large_files(&rig.node(&flags).admin, &memory);
+    println!("{files} large files were read back");
+    assert!(objects > 0 && files > 0, "nothing went to S3");
     rig.provider.assert_all_valid();
     evidence.assert_that_damage_would_show();
 }
