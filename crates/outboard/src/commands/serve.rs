@@ -117,7 +117,8 @@ fn domain(text: &str) -> std::result::Result<String, &'static str> {
 
 fn node_address(text: &str) -> std::result::Result<String, &'static str> {
     let split = |(host, port): (&str, &str)| {
-        let is_any = matches!(url::Host::parse(host).ok()?.to_string().as_str(), "0.0.0.0" | "[::]");
+        let is_any =
+            matches!(url::Host::parse(host).ok()?.to_string().as_str(), "0.0.0.0" | "[::]");
         port.parse::<std::num::NonZeroU16>().ok().filter(|_| !is_any)
     };
     let address = text.trim().rsplit_once(':').and_then(split).map(|_| text.trim().to_owned());

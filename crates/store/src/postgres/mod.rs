@@ -76,7 +76,8 @@ impl PostgresStore {
         actor: Actor,
     ) -> Result<PostgresStore> {
         let server = Arc::new(connect(url, actor)?);
-        let bucket = server.explain(server.prepare().and_then(|()| binding::open(&server, bucket)))?;
+        let bucket =
+            server.explain(server.prepare().and_then(|()| binding::open(&server, bucket)))?;
         let (recent, scratch) = (Arc::default(), scratch.to_owned());
         let (memory_turn, last_clock) = Default::default();
         Ok(PostgresStore { server, bucket, recent, scratch, memory_turn, last_clock })
