@@ -19,7 +19,7 @@ Section: TypeAlias = Mapping[str, Any]
 class TopOptions(TypedDict, total=False):
     model: str
     models: Sequence[str]
-    sandbox: Literal["native", "docker", "podman", "vm", "ssh", "wasm"] | Section
+    sandbox: Literal["native", "docker", "podman", "vm", "ssh", "kubernetes", "wasm"] | Section
     profiles: Section
     permissions: Section
     secrets: Section
@@ -38,6 +38,7 @@ class SandboxOptions(TypedDict, total=False):
     runtime: str
     accel: Literal["kvm", "emulated"]
     host: str
+    kubernetes: Section
     read_only: bool
     cpus: float
     pids: int
