@@ -72,7 +72,11 @@ fn the_browser_sends_a_form_through_the_proxy_and_nothing_of_its_own() {
     let calls = [
         key("ctrl+alt+b"),
         focus_on("Firefox"),
-        bash(&format!("firefox {} > /dev/null 2>&1", server.url("localhost", "/"))),
+        // While it is still starting, Firefox can drop an address that it is given.
+        until(&format!(
+            "firefox {} > /dev/null 2>&1; timeout 20 xdotool search --sync --name ^Form",
+            server.url("localhost", "/")
+        )),
         focus_on("^Form"),
         click(640, 300),
         write("Zoë 東京 🙂"),
