@@ -8,7 +8,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::Request;
 use axum::http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use flate2::Compression;
@@ -110,7 +110,11 @@ fn pack(bytes: &[u8]) -> Option<Bytes> {
 pub fn router(app: &Arc<App>) -> Router {
     let app = Arc::clone(app);
     let files = get(move |request: Request| answer(app, request));
-    let home = get(async || Redirect::temporary(HOME));
+    // The query may hold the code of a sign-in.
+    let home = get(async |uri: Uri| {
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        Redirect::temporary(&format!("{HOME}{query}"))
+    });
     Router::new()
         .route("/", home.clone())
         .route("/console", home)

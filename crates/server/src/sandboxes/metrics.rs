@@ -15,7 +15,7 @@ const KEPT: usize = 120;
 /// `USER_HZ`, on every architecture that Outboard runs on.
 const TICKS_A_SECOND: f64 = 100.0;
 const SCRIPT: &str = "cat /proc/[0-9]*/stat /proc/[0-9]*/status
-    du -sk /workspace /tmp | while read -r used _; do echo Used: $used; done
+    du -skx /workspace /tmp | while read -r used _; do echo Used: $used; done
     df -Pk /workspace | while read -r _ total _; do echo Disk: $total; done; true";
 
 #[derive(Default)]

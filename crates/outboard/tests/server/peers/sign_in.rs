@@ -129,7 +129,7 @@ fn a_page_of_the_server_gets_a_code_that_gives_one_key_and_only_to_that_page() {
         nobody.get(&format!("{BEGIN}&return_to={elsewhere}")).refused(400, "return_to");
     }
     let page = site.browse(ADA, &format!("{}{BEGIN}&return_to=/console", site.server.url()));
-    let (_, code) = page.rsplit_once("/console?code=").unwrap();
+    let (_, code) = page.rsplit_once("/console/?code=").unwrap();
     site.server.kill();
     site.server.start_again();
     let claim =
