@@ -43,14 +43,10 @@ impl Bench {
     }
 
     fn start(&self, what: &str, world: &World, target: f64) {
-        let paced = |command: &mut Command| {
-            std::thread::sleep(PAUSE);
-            time_command(command)
-        };
         let (ours, theirs) = alternate(
             ROUNDS,
-            || paced(&mut outboard(world, &["exec", "--", "true"])),
-            || paced(&mut self.docker(world, "run --rm --network none IMAGE true")),
+            || paced(&mut outboard(world, &["exec", "--", "true"]), PAUSE),
+            || paced(&mut self.docker(world, "run --rm --network none IMAGE true"), PAUSE),
         );
         row(what, ours, "`docker run`", theirs, Some(target));
     }

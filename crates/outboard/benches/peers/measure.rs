@@ -36,6 +36,12 @@ pub fn time_command(command: &mut Command) -> Duration {
     })
 }
 
+/// The kernel frees namespaces in the background. The pause keeps that out of the next turn.
+pub fn paced(command: &mut Command, pause: Duration) -> Duration {
+    std::thread::sleep(pause);
+    time_command(command)
+}
+
 /// Medians of turns taken in alternation, so that both meet the same noise.
 pub fn alternate(
     rounds: usize,

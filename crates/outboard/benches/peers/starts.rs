@@ -14,12 +14,6 @@ use crate::{chart, page};
 /// The arguments before the command.
 pub const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp";
 
-/// The kernel frees namespaces in the background. The pause keeps that out of the next turn.
-fn paced(command: &mut Command, pause: Duration) -> Duration {
-    std::thread::sleep(pause);
-    time_command(command)
-}
-
 fn command(world: &World, words: &str) -> Command {
     let (program, arguments) = words.split_once(' ').expect("it has arguments");
     let mut command = world.program(program);
