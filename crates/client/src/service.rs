@@ -229,14 +229,7 @@ impl Service for Remote {
             &Rewind { step: Some(step), event: None, revert_memory },
         );
         let Rewound { memory } = self.client.json(request.once()).await?;
-        let left = memory.into_iter().map(|it| LeftBehind {
-            path: it.path,
-            version: it.version,
-            kind: it.kind,
-            reverted: it.reverted,
-            refusal: it.refusal,
-        });
-        Ok(left.collect())
+        Ok(memory)
     }
 
     async fn approvals(&self) -> Result<Vec<Approval>> {

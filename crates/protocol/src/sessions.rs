@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use outboard_core::approval::{Approval, ApprovalId};
 use outboard_core::event::Summary;
+use outboard_core::memory::LeftBehind;
 use outboard_core::{EventId, Hash, SessionId};
 use outboard_model::Delta;
 use schemars::JsonSchema;
@@ -188,17 +189,6 @@ pub struct Rewind {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Rewound {
     pub memory: Vec<LeftBehind>,
-}
-
-/// A write to shared memory by an abandoned step.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct LeftBehind {
-    pub path: String,
-    pub version: u64,
-    pub kind: outboard_core::memory::Kind,
-    pub reverted: bool,
-    /// Why it could not be.
-    pub refusal: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -15,6 +15,7 @@ use outboard_core::conversation::CallResult;
 use outboard_core::event::{Context, HostGrant, Outcome, Summary};
 use outboard_core::function::Functions;
 pub use outboard_core::history::Entry;
+pub use outboard_core::memory::LeftBehind;
 pub use outboard_core::replay::Difference;
 pub use outboard_model::Delta;
 pub use outboard_sandbox::doctor::{Finding, fix};
@@ -286,15 +287,4 @@ pub struct Reclaimed {
     pub bytes: u64,
     /// Sessions removed for being past `retention`.
     pub expired: HashSet<SessionId>,
-}
-
-/// A write to shared memory by a step that was rewound.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-pub struct LeftBehind {
-    pub path: String,
-    pub version: u64,
-    pub kind: outboard_core::memory::Kind,
-    pub reverted: bool,
-    /// Why it could not be.
-    pub refusal: Option<String>,
 }

@@ -95,6 +95,17 @@ impl Kind {
     }
 }
 
+/// A write to shared memory by an abandoned step.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LeftBehind {
+    pub path: String,
+    pub version: u64,
+    pub kind: Kind,
+    pub reverted: bool,
+    /// Why it could not be.
+    pub refusal: Option<String>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Author {
     pub person: String,

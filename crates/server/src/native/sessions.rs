@@ -6,9 +6,7 @@ use outboard_core::approval::Approval;
 use outboard_core::function::CLIENT;
 use outboard_core::{EventId, SessionId, input};
 use outboard_protocol::Page;
-use outboard_protocol::sessions::{
-    Fork, Head, Input, LeftBehind, Queued, Rewind, Rewound, Session, Waiting,
-};
+use outboard_protocol::sessions::{Fork, Head, Input, Queued, Rewind, Rewound, Session, Waiting};
 use outboard_runtime::hosted::{MAX_MATCHES, Point, Query, Record, StoreError};
 use outboard_runtime::service::{Filter, SessionRow};
 use schemars::JsonSchema;
@@ -229,13 +227,6 @@ pub async fn rewind(call: &Call) -> Result<Value> {
     }
     laptop::must_be_free(call).await?;
     let _held = work::exclusive(&call.app, &call.caller, record).await?;
-    let left = call.caller.member.rewind(work::log_id(record)?, to, revert_memory).await?;
-    let memory = left.into_iter().map(|it| LeftBehind {
-        path: it.path,
-        version: it.version,
-        kind: it.kind,
-        reverted: it.reverted,
-        refusal: it.refusal,
-    });
-    Ok(json!(Rewound { memory: memory.collect() }))
+    let memory = call.caller.member.rewind(work::log_id(record)?, to, revert_memory).await?;
+    Ok(json!(Rewound { memory }))
 }
