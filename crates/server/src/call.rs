@@ -23,7 +23,6 @@ pub struct Call {
     pub found: Vec<Record>,
     pub query: Vec<(String, String)>,
     pub headers: axum::http::HeaderMap,
-    pub content_type: String,
     pub body: Bytes,
     /// The connection, for a handler that answers with 101.
     pub upgrade: Mutex<Option<hyper::upgrade::OnUpgrade>>,
@@ -58,6 +57,10 @@ impl Call {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn content_type(&self) -> &str {
+        self.header("content-type").unwrap_or_default()
     }
 
     pub async fn find(&self, kind: Kind, id: &str) -> Result<Record> {

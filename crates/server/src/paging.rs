@@ -13,9 +13,13 @@ pub const USUAL_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 1000;
 
 pub fn limit(call: &Call, usual: usize) -> Result<usize> {
+    limit_up_to(call, usual, MAX_LIMIT)
+}
+
+pub fn limit_up_to(call: &Call, usual: usize, most: usize) -> Result<usize> {
     match call.parsed("limit")?.unwrap_or(usual) {
-        limit @ 1..=MAX_LIMIT => Ok(limit),
-        _ => Err(Error::invalid(format!("limit must be from 1 to {MAX_LIMIT}"))),
+        limit if (1..=most).contains(&limit) => Ok(limit),
+        _ => Err(Error::invalid(format!("limit must be from 1 to {most}"))),
     }
 }
 

@@ -27,7 +27,7 @@ pub async fn parts(call: &Call, fields: &[&str]) -> Result<Vec<Part>> {
     };
     let body = futures_util::stream::iter([Ok::<_, Infallible>(call.body.clone())]);
     let (mut form, mut parts) = (
-        multer::Multipart::new(body, multer::parse_boundary(&call.content_type).map_err(bad)?),
+        multer::Multipart::new(body, multer::parse_boundary(call.content_type()).map_err(bad)?),
         Vec::new(),
     );
     while let Some(part) = form.next_field().await.map_err(bad)? {

@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, Uri};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use outboard_core::memory::mounts::absolute;
 use outboard_core::text::headline;
 use outboard_runtime::hosted::{Act, Pass};
 use outboard_sandbox::Disk;
@@ -152,20 +153,7 @@ fn resolve(home: &str, path: &str) -> Result<String> {
             "a path has at most {MAX_PATH_BYTES} bytes, and no NUL"
         )));
     }
-    let (start, rest) = match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => (home, rest),
-        _ if path.starts_with('/') => ("", path),
-        _ => (home, path),
-    };
-    let mut names = Vec::new();
-    for name in start.split('/').chain(rest.split('/')) {
-        match name {
-            "" | "." => {}
-            ".." => drop(names.pop()),
-            name => names.push(name),
-        }
-    }
-    Ok(format!("/{}", names.join("/")))
+    Ok(absolute(path, home, home))
 }
 
 #[cfg(test)]

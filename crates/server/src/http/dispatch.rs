@@ -75,11 +75,9 @@ async fn serve(
         found: Vec::new(),
         query: query.into_owned().collect(),
         headers: head.headers,
-        content_type: String::new(),
         body: Bytes::new(),
         upgrade: Default::default(),
     };
-    call.content_type = call.header("content-type").unwrap_or_default().to_owned();
     let mut _home = None;
     if route.is_at_home
         && call.app.cluster.node().is_some()

@@ -124,7 +124,7 @@ impl Attempt {
 
 /// Without the boundaries of a form, which a client picks anew for each try.
 fn content_digest(call: &Call) -> String {
-    let Ok(boundary) = multer::parse_boundary(&call.content_type) else {
+    let Ok(boundary) = multer::parse_boundary(call.content_type()) else {
         return sha256(&call.body);
     };
     let boundary = format!("--{boundary}");

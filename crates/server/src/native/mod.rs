@@ -77,10 +77,7 @@ async fn subject(call: &Call) -> Result<SessionId> {
 }
 
 fn limit(call: &Call) -> Result<usize> {
-    match call.parsed("limit")?.unwrap_or(USUAL_LIMIT) {
-        limit @ 1..=MAX_LIMIT => Ok(limit),
-        _ => Err(Error::invalid(format!("limit must be from 1 to {MAX_LIMIT}"))),
-    }
+    paging::limit_up_to(call, USUAL_LIMIT, MAX_LIMIT)
 }
 
 /// As many of the items as fit. `place` says where the page after an item begins.
