@@ -115,6 +115,26 @@ impl App {
         Ok(Status::DONE)
     }
 
+    /// Prints a JSON object or a table's row for each item. With no items, a person gets `hint`.
+    pub fn print_list<T>(
+        &self,
+        items: &[T],
+        object: impl Fn(&T) -> Value,
+        titles: &[&str],
+        row: impl Fn(&T) -> Vec<Line>,
+        hint: &str,
+    ) -> Result {
+        if self.json {
+            items.iter().try_for_each(|item| term::json(&object(item)))?;
+        } else if items.is_empty() {
+            term::err([Line::plain(hint)]);
+        } else {
+            let rows = [term::titles(titles)].into_iter().chain(items.iter().map(row));
+            term::out(term::table(rows.collect()))?;
+        }
+        Ok(Status::DONE)
+    }
+
     /// The command that goes on with a session. Most flags are not stored, so it repeats them.
     pub fn resume_command(&self, id: SessionId) -> String {
         let config = self.flags.config.iter().map(|path| ("config", path.to_string_lossy()));

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::app::App;
 use crate::exit::Status;
 use crate::term::units::{self, counted};
-use crate::term::{self, Line, Style};
+use crate::term::{self, Line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,20 +38,13 @@ impl Args {
 
 async fn list(app: &App) -> Result {
     let caches = app.service.caches().await?;
-    if app.json {
-        caches.iter().try_for_each(|cache| term::json(&object(cache)))?;
-    } else if caches.is_empty() {
-        term::err([Line::plain("There are no caches. Ask for them with sandbox.caches.")]);
-    } else {
-        let head = ["CACHE", "SIZE", "USED", "PROJECT"].map(|title| Line::of(Style::Dim, title));
-        let rows = caches.iter().map(|cache| {
-            let used = if cache.in_use { "now".to_owned() } else { units::ago(cache.used_at) };
-            let project = cache.project.display().to_string();
-            [cache.name.clone(), units::bytes(cache.bytes), used, project].map(Line::plain).into()
-        });
-        term::out(term::table([head.into()].into_iter().chain(rows).collect()))?;
-    }
-    Ok(Status::DONE)
+    let row = |cache: &CacheInfo| {
+        let used = if cache.in_use { "now".to_owned() } else { units::ago(cache.used_at) };
+        let project = cache.project.display().to_string();
+        [cache.name.clone(), units::bytes(cache.bytes), used, project].map(Line::plain).into()
+    };
+    let hint = "There are no caches. Ask for them with sandbox.caches.";
+    app.print_list(&caches, object, &["CACHE", "SIZE", "USED", "PROJECT"], row, hint)
 }
 
 async fn clear(app: &App, all: bool) -> Result {

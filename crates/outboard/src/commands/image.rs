@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::exit::{Failure, Manners, Status};
 use crate::signals::Signals;
 use crate::term::units::{self, counted};
-use crate::term::{self, Line, Style};
+use crate::term::{self, Line};
 use crate::view::image::{object, title};
 
 #[derive(clap::Args)]
@@ -135,23 +135,16 @@ async fn add(
 
 async fn list(app: &App) -> Result {
     let images = app.service.list_images().await?;
-    if app.json {
-        images.iter().try_for_each(|image| term::json(&object(image)))?;
-    } else if images.is_empty() {
-        term::err([Line::plain("There are no images. Get one with `outboard image pull NAME`.")]);
-    } else {
-        let head = ["IMAGE", "ID", "SIZE", "ADDED"].map(|title| Line::of(Style::Dim, title));
-        let rows = images.iter().map(|image| {
-            let name = image.name.as_ref().map_or("(no name)".to_owned(), |name| name.short());
-            let added = image.added_at.map_or("-".to_owned(), units::ago);
-            let added = added + if image.in_use { ", in use" } else { "" };
-            [name, image.id.short().to_owned(), units::bytes(image.bytes), added]
-                .map(Line::plain)
-                .into()
-        });
-        term::out(term::table([head.into()].into_iter().chain(rows).collect()))?;
-    }
-    Ok(Status::DONE)
+    let row = |image: &Listed| {
+        let name = image.name.as_ref().map_or("(no name)".to_owned(), |name| name.short());
+        let added = image.added_at.map_or("-".to_owned(), units::ago);
+        let added = added + if image.in_use { ", in use" } else { "" };
+        [name, image.id.short().to_owned(), units::bytes(image.bytes), added]
+            .map(Line::plain)
+            .into()
+    };
+    let hint = "There are no images. Get one with `outboard image pull NAME`.";
+    app.print_list(&images, object, &["IMAGE", "ID", "SIZE", "ADDED"], row, hint)
 }
 
 /// One that cannot be removed does not keep the others.

@@ -31,7 +31,7 @@ impl Args {
             term::err([Line::plain("No sessions yet. `outboard run \"TASK\"` begins one.")]);
         } else {
             let titles = ["ID", "KIND", "STATUS", "STEPS", "UPDATED", "PROJECT", "TASK"];
-            let mut table = vec![titles.map(|title| Line::of(Style::Dim, title)).to_vec()];
+            let mut table = vec![term::titles(&titles)];
             table.extend(rows.iter().map(cells));
             if !self.all {
                 table.iter_mut().for_each(|cells| drop(cells.remove(1)));

@@ -150,6 +150,11 @@ pub fn table(rows: Vec<Vec<Line>>) -> Vec<Line> {
     rows.into_iter().map(join).collect()
 }
 
+/// The first row of a table.
+pub fn titles(titles: &[&str]) -> Vec<Line> {
+    titles.iter().map(|title| Line::of(Style::Dim, title)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use escape::{decode, escape, json_line};
-pub use line::{Line, Style, table, wrap};
+pub use line::{Line, Style, table, titles, wrap};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Read};
 
 use outboard_core::memory::MAX_FILE_BYTES;
-use outboard_runtime::memories::{Amendment, File, Place};
+use outboard_runtime::memories::{Amendment, File, Place, Version};
 use serde_json::json;
 
 use super::{Desk, view};
@@ -57,26 +57,18 @@ impl List {
                 return Err(desk.missing(&place).await?);
             }
         }
-        if desk.app.json {
-            files.iter().try_for_each(|file| term::json(&desk.object(file)))?;
-        } else if files.is_empty() {
-            let hint =
-                "No files yet. Agents write them, and so do `memory put` and `memory import`.";
-            term::err([Line::plain(hint)]);
-        } else {
-            let mut table = vec![view::titles(&["PATH", "SIZE", "VERSION", "UPDATED", "BY"])];
-            table.extend(files.iter().map(|file| {
-                vec![
-                    Line::plain(desk.path_of(file)),
-                    Line::plain(units::bytes(file.content().len() as u64)),
-                    Line::of(Style::Cyan, file.number.to_string()),
-                    Line::plain(units::ago(file.author.at)),
-                    Line::plain(view::author(&file.author)),
-                ]
-            }));
-            term::out(term::table(table))?;
-        }
-        Ok(Status::DONE)
+        let titles = ["PATH", "SIZE", "VERSION", "UPDATED", "BY"];
+        let row = |file: &Version| {
+            vec![
+                Line::plain(desk.path_of(file)),
+                Line::plain(units::bytes(file.content().len() as u64)),
+                Line::of(Style::Cyan, file.number.to_string()),
+                Line::plain(units::ago(file.author.at)),
+                Line::plain(view::author(&file.author)),
+            ]
+        };
+        let hint = "No files yet. Agents write them, and so do `memory put` and `memory import`.";
+        desk.app.print_list(&files, |file| desk.object(file), &titles, row, hint)
     }
 }
 

@@ -119,7 +119,7 @@ impl Log {
             query.stores = places.iter().map(|place| place.store.clone()).collect();
             query.path = places.into_iter().next().map(|place| place.path).unwrap_or_default();
         }
-        let mut table = vec![view::titles(&["VERSION", "WHEN", "BY", "CHANGE", "PATH"])];
+        let mut table = vec![term::titles(&["VERSION", "WHEN", "BY", "CHANGE", "PATH"])];
         let mut is_empty = true;
         while let page @ [_, ..] = &desk.page(&mut query).await?[..]
             && !term::stdout().is_closed()
@@ -228,7 +228,7 @@ impl Readers {
     pub(super) async fn run(self, desk: &Desk<'_>) -> Result {
         let version = desk.target(&self.target).await?;
         let readers = desk.app.service.readers(version.number).await?;
-        let mut table = vec![view::titles(&["SESSION", "STEP", "PERSON", "WHEN", "HOW"])];
+        let mut table = vec![term::titles(&["SESSION", "STEP", "PERSON", "WHEN", "HOW"])];
         for Reader { person, reading } in &readers {
             let (how, told) = match reading.seen {
                 Seen::Version(_) => ("read", "was given the file"),

@@ -88,10 +88,6 @@ pub fn author(Author { person, session, step, .. }: &Author) -> String {
     }
 }
 
-pub fn titles(titles: &[&str]) -> Vec<Line> {
-    titles.iter().map(|title| Line::of(Style::Dim, title)).collect()
-}
-
 /// What a version did, in a few words.
 pub fn action(version: &Version) -> String {
     let kind = match (version.kind, version.source) {

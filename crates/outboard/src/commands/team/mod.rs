@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::app::App;
 use crate::exit::{Failure, Status};
 use crate::signals::Signals;
-use crate::term::{self, Line, Style};
+use crate::term::{self, Line};
 use crate::{Result, credentials};
 
 #[derive(clap::Args)]
@@ -74,19 +74,12 @@ impl Team {
             page = answer["next_page"].as_str().map(str::to_owned);
         }
         items.reverse();
-        if app.json {
-            items.iter().try_for_each(term::json)?;
-        } else if items.is_empty() {
-            term::err([Line::plain(format!("There are no {path}."))]);
-        } else {
-            let head = columns.iter().map(|(title, _)| Line::of(Style::Dim, title)).collect();
-            let row = |item: &Value| {
-                let cell = |(_, place): &(&str, &str)| item.pointer(place).map(shown);
-                columns.iter().map(|column| Line::plain(cell(column).unwrap_or_default())).collect()
-            };
-            term::out(term::table([head].into_iter().chain(items.iter().map(row)).collect()))?;
-        }
-        Ok(Status::DONE)
+        let titles = Vec::from_iter(columns.iter().map(|(title, _)| *title));
+        let row = |item: &Value| {
+            let cell = |(_, place): &(&str, &str)| item.pointer(place).map(shown);
+            columns.iter().map(|column| Line::plain(cell(column).unwrap_or_default())).collect()
+        };
+        app.print_list(&items, Value::clone, &titles, row, &format!("There are no {path}."))
     }
 }
 
