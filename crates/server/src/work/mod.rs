@@ -40,8 +40,17 @@ const PREFIX: &str = "sesn_";
 /// How often one who waits for a worker to leave looks whether it has found new work.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
-/// An organisation, and a session of it.
-type Key = (String, SessionId);
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SessionKey {
+    organization: String,
+    session: SessionId,
+}
+
+impl SessionKey {
+    fn new(organization: &str, session: SessionId) -> SessionKey {
+        SessionKey { organization: organization.to_owned(), session }
+    }
+}
 
 pub fn record_id(id: SessionId) -> String {
     format!("{PREFIX}{id}")
@@ -59,7 +68,7 @@ pub fn parse_id(id: &str) -> Result<SessionId> {
 
 pub struct Workers {
     line: Line,
-    desks: Mutex<HashMap<Key, Arc<Desk>>>,
+    desks: Mutex<HashMap<SessionKey, Arc<Desk>>>,
     /// Bounds the sessions that keep a sandbox between two turns.
     lingering: Semaphore,
     feeds: news::Feeds,
@@ -83,7 +92,7 @@ struct Desk {
 /// No worker touches the session until this is dropped.
 pub struct Held {
     app: Arc<App>,
-    key: Key,
+    key: SessionKey,
     desk: Arc<Desk>,
     /// It keeps other nodes away once it is taken.
     home: Claim,
@@ -124,13 +133,13 @@ impl Workers {
         }
     }
 
-    fn has_ticket(&self, key: &Key) -> bool {
+    fn has_ticket(&self, key: &SessionKey) -> bool {
         lock(&self.desks).get(key).is_some_and(|desk| lock(&desk.ticket).is_some())
     }
 }
 
 /// Has a worker look at the session's queue.
-fn wake(app: &Arc<App>, key: Key, ticket: Option<Arc<Ticket>>) {
+fn wake(app: &Arc<App>, key: SessionKey, ticket: Option<Arc<Ticket>>) {
     let mut desks = lock(&app.workers.desks);
     match desks.entry(key.clone()) {
         Entry::Occupied(desk) => {
@@ -158,8 +167,8 @@ pub fn kill_sandboxes(app: &App, cause: &str) {
 }
 
 impl Held {
-    fn new(app: &Arc<App>, key: Key, desk: Arc<Desk>) -> Held {
-        Held { app: Arc::clone(app), home: app.cluster.home(key.1), key, desk }
+    fn new(app: &Arc<App>, key: SessionKey, desk: Arc<Desk>) -> Held {
+        Held { app: Arc::clone(app), home: app.cluster.home(key.session), key, desk }
     }
 }
 
@@ -167,7 +176,7 @@ impl Drop for Held {
     fn drop(&mut self) {
         lock(&self.app.workers.desks).remove(&self.key);
         let ticket = lock(&self.desk.ticket).take();
-        announce(&self.app, &self.key.0, self.key.1);
+        announce(&self.app, &self.key.organization, self.key.session);
         if self.desk.is_rung.load(Ordering::SeqCst) {
             wake(&self.app, self.key.clone(), ticket);
         }
@@ -177,8 +186,8 @@ impl Drop for Held {
 
 /// Refuses a session that is running. One that only lingers gives up its sandbox.
 pub async fn exclusive(app: &Arc<App>, caller: &Caller, session: &Record) -> Result<Held> {
-    let key = (caller.organization.clone(), log_id(session)?);
-    let home = app.cluster.home(key.1);
+    let key = SessionKey::new(&caller.organization, log_id(session)?);
+    let home = app.cluster.home(key.session);
     home.must_take().await?;
     loop {
         if is_running(&caller.member, session).await? {

@@ -12,7 +12,7 @@ use outboard_runtime::service::{Delta, Observer, Update};
 use tokio::sync::{Notify, broadcast, watch};
 
 use super::usage::Meter;
-use super::{Key, log_id, record_id};
+use super::{SessionKey, log_id, record_id};
 use crate::cluster::Claim;
 use crate::objects::Kind;
 use crate::team::Caller;
@@ -51,10 +51,10 @@ pub enum Heard {
 
 /// Only for the sessions that someone follows.
 #[derive(Default)]
-pub struct Feeds(Mutex<HashMap<Key, broadcast::Sender<Arc<News>>>>);
+pub struct Feeds(Mutex<HashMap<SessionKey, broadcast::Sender<Arc<News>>>>);
 
 impl Feeds {
-    fn tell(&self, key: &Key, news: impl FnOnce() -> News) {
+    fn tell(&self, key: &SessionKey, news: impl FnOnce() -> News) {
         let feed = lock(&self.0).get(key).cloned();
         if let Some(feed) = feed {
             _ = feed.send(Arc::new(news()));
@@ -64,15 +64,15 @@ impl Feeds {
 
 /// After a write to the session's log by anyone but its worker.
 pub fn announce(app: &App, organization: &str, id: SessionId) {
-    app.workers.feeds.tell(&(organization.to_owned(), id), || News::Changed);
+    app.workers.feeds.tell(&SessionKey::new(organization, id), || News::Changed);
 }
 
 pub fn announce_deletion(app: &App, organization: &str, id: SessionId) {
-    app.workers.feeds.tell(&(organization.to_owned(), id), || News::Deleted);
+    app.workers.feeds.tell(&SessionKey::new(organization, id), || News::Deleted);
 }
 
 /// `spent` is notified when the log has more tokens in it.
-pub(super) fn observer(app: &Arc<App>, key: &Key, spent: &Arc<Notify>) -> Observer {
+pub(super) fn observer(app: &Arc<App>, key: &SessionKey, spent: &Arc<Notify>) -> Observer {
     let meter = Meter::new(app, key);
     let (app, key, spent) = (Arc::clone(app), key.clone(), Arc::clone(spent));
     Arc::new(move |update| {
@@ -102,7 +102,7 @@ pub(super) fn observer(app: &Arc<App>, key: &Key, spent: &Arc<Notify>) -> Observ
 pub struct Follower {
     app: Arc<App>,
     caller: Caller,
-    key: Key,
+    key: SessionKey,
     feed: broadcast::Receiver<Arc<News>>,
     rights: watch::Receiver<()>,
     /// When the caller was last found to have the right.
@@ -122,7 +122,7 @@ impl Follower {
         session: &Record,
         from_seq: u64,
     ) -> Result<Follower> {
-        let key = (caller.organization.clone(), log_id(session)?);
+        let key = SessionKey::new(&caller.organization, log_id(session)?);
         let feed = lock(&app.workers.feeds.0)
             .entry(key.clone())
             .or_insert_with(|| broadcast::Sender::new(BACKLOG))
@@ -130,7 +130,7 @@ impl Follower {
         Ok(Follower {
             app: Arc::clone(app),
             caller: caller.clone(),
-            _home: app.cluster.home(key.1),
+            _home: app.cluster.home(key.session),
             key,
             feed,
             rights: app.rights.subscribe(&caller.organization),
@@ -158,7 +158,8 @@ impl Follower {
                 self.next_seq = event.id.seq + 1;
                 return Ok(Some(Heard::Event(Box::new(event))));
             } else if self.is_behind {
-                match self.caller.member.store().events_since(self.key.1, self.next_seq).await {
+                match self.caller.member.store().events_since(self.key.session, self.next_seq).await
+                {
                     // The log of a session that runs elsewhere may have yet to begin.
                     Err(StoreError::NotFound(_)) => {}
                     events => self.read = events?.into(),
@@ -190,7 +191,7 @@ impl Follower {
 
     fn sort(&mut self, news: Arc<News>) -> Option<Heard> {
         match &*news {
-            News::Logged(entry) if entry.event.id.session == self.key.1 => {
+            News::Logged(entry) if entry.event.id.session == self.key.session => {
                 self.is_behind = entry.event.id.seq > self.next_seq;
                 self.read
                     .extend((entry.event.id.seq == self.next_seq).then(|| entry.event.clone()));
@@ -210,7 +211,7 @@ impl Follower {
             caller => caller?,
         };
         let session =
-            caller.member.records().get(Kind::Session.name(), &record_id(self.key.1)).await?;
+            caller.member.records().get(Kind::Session.name(), &record_id(self.key.session)).await?;
         Ok(session.is_some_and(|session| caller.sees(&session)))
     }
 }

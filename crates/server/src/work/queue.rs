@@ -14,7 +14,7 @@ use outboard_runtime::hosted::{Change, Member, Record, StoreError};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{log_id, wake};
+use super::{SessionKey, log_id, wake};
 use crate::objects::{Kind, must_be_current, now};
 use crate::team::Caller;
 use crate::{App, Error, Result};
@@ -64,7 +64,7 @@ pub async fn send_with(
     mut changes: Vec<Change>,
 ) -> Result<Vec<Receipt>> {
     must_be_current(session)?;
-    let (member, key) = (&caller.member, (caller.organization.clone(), log_id(session)?));
+    let (member, key) = (&caller.member, SessionKey::new(&caller.organization, log_id(session)?));
     let mark = member.records().get(Kind::Work.name(), &session.id).await?;
     let waiting = if mark.is_some() { queued(member, &session.id).await? } else { Vec::new() };
     // An interrupt is the way out of a full queue.
@@ -77,8 +77,9 @@ pub async fn send_with(
     let mut answered = Vec::from_iter(waiting.iter().filter_map(|(_, it)| it.input.answers()));
     for input in &inputs {
         let Some(approval) = input.answers() else { continue };
-        let rule =
-            asking_rule(member, key.1, approval).await?.filter(|_| !answered.contains(&approval));
+        let rule = asking_rule(member, key.session, approval)
+            .await?
+            .filter(|_| !answered.contains(&approval));
         check_answer(input, rule)?;
         answered.push(approval);
     }

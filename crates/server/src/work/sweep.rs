@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Key, log_id, wake};
+use super::{SessionKey, log_id, wake};
 use crate::cluster::TAKEOVERS;
 use crate::objects::Kind;
 use crate::team::{HOST_USER, SERVER_TENANT};
@@ -15,7 +15,7 @@ const PAUSE: Duration = Duration::from_secs(3);
 
 /// Knows when each session with work last got input.
 #[derive(Default)]
-pub struct Sweeper(HashMap<Key, i64>);
+pub struct Sweeper(HashMap<SessionKey, i64>);
 
 impl Sweeper {
     /// Its cost follows the organisations and the work, not the sessions.
@@ -30,11 +30,11 @@ impl Sweeper {
             let tenant = app.host.member(&organization.id, HOST_USER)?;
             let marks = tenant.records().list(Kind::Work.below("")).await?;
             for mark in marks.into_iter().filter(|mark| mark.owner != HOST_USER) {
-                let key = (organization.id.clone(), log_id(&mark)?);
+                let key = SessionKey::new(&organization.id, log_id(&mark)?);
                 let has_desk = lock(&app.workers.desks).contains_key(&key);
                 // Taken here, one at a time, so that the nodes that sweep together each get some.
-                let home = app.cluster.home(key.1);
-                if elsewhere.contains(&key.1) || home.take().await?.is_some() {
+                let home = app.cluster.home(key.session);
+                if elsewhere.contains(&key.session) || home.take().await?.is_some() {
                     continue;
                 }
                 if !has_desk && app.cluster.node().is_some() {

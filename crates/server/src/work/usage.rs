@@ -8,7 +8,7 @@ use outboard_core::event::{Body, Event, Outcome, SessionKind};
 use outboard_runtime::hosted::{Change, StoreError};
 use outboard_runtime::service::{Delta, Filter, Update};
 
-use super::{Key, parse_id, record_id};
+use super::{SessionKey, parse_id, record_id};
 use crate::objects::Kind;
 use crate::team::quota::Usage;
 use crate::team::{Caller, HOST_USER};
@@ -69,13 +69,13 @@ async fn of_open_sub_agents(owner: &Caller, id: SessionId) -> Result<u64> {
 /// charges an estimate.
 pub struct Meter {
     app: Arc<App>,
-    key: Key,
+    key: SessionKey,
     /// Who is asking the model, and how many bytes of the answer have come.
     asking: Mutex<Option<(SessionId, usize)>>,
 }
 
 impl Meter {
-    pub fn new(app: &Arc<App>, key: &Key) -> Meter {
+    pub fn new(app: &Arc<App>, key: &SessionKey) -> Meter {
         Meter { app: Arc::clone(app), key: key.clone(), asking: Mutex::default() }
     }
 
@@ -100,14 +100,14 @@ impl Meter {
     }
 }
 
-async fn charge_cut(app: Arc<App>, (organization, id): Key, (asker, answered): (SessionId, usize)) {
+async fn charge_cut(app: Arc<App>, key: SessionKey, (asker, answered): (SessionId, usize)) {
     let charged = async {
-        let (tenant, id) = (app.host.member(&organization, HOST_USER)?, record_id(id));
+        let (tenant, id) = (app.host.member(&key.organization, HOST_USER)?, record_id(key.session));
         let Some(session) = tenant.records().get(Kind::Session.name(), &id).await? else {
             return Ok::<_, Error>(());
         };
         let tokens = prompt_tokens(&tenant.store().history(asker).await?) + estimate(answered);
-        match Caller::named(&app, &organization, &session.owner).await? {
+        match Caller::named(&app, &key.organization, &session.owner).await? {
             Some(owner) => owner.spend(tokens).await,
             None => Ok(()),
         }

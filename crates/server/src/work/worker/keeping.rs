@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Open, Worker};
 use crate::team::Caller;
-use crate::work::{Desk, Held, Key, wake};
+use crate::work::{Desk, Held, SessionKey, wake};
 use crate::{App, Result, lock};
 
 /// A new session around a warm sandbox, which has no record yet.
@@ -24,7 +24,7 @@ impl Opened {
         brief: Brief,
         rights: watch::Receiver<()>,
     ) -> Result<Opened> {
-        let (key, desk) = ((owner.organization.clone(), warm.id()), Arc::<Desk>::default());
+        let (key, desk) = (SessionKey::new(&owner.organization, warm.id()), Arc::<Desk>::default());
         lock(&app.workers.desks).insert(key.clone(), Arc::clone(&desk));
         let worker = Worker::new(Held::new(app, key, desk))?;
         let observer = worker.observer(&owner.name, brief.config.model.as_deref());
@@ -50,17 +50,17 @@ fn kept(app: &App, id: SessionId) -> Option<CancellationToken> {
     app.sandboxes.kept(id).or_else(|| app.visitors.kept(id))
 }
 
-fn desk(app: &App, key: &Key) -> Option<Arc<Desk>> {
+fn desk(app: &App, key: &SessionKey) -> Option<Arc<Desk>> {
     lock(&app.workers.desks).get(key).cloned()
 }
 
 /// Has the session's worker, which may be about to leave, see that its sandbox is kept.
 pub fn ring(app: &Arc<App>, organization: &str, id: SessionId) {
-    wake(app, (organization.to_owned(), id), None);
+    wake(app, SessionKey::new(organization, id), None);
 }
 
 pub fn entrance_if_open(app: &App, organization: &str, id: SessionId) -> Option<Entrance> {
-    desk(app, &(organization.to_owned(), id))?.entrance.borrow().clone()?.ok()
+    desk(app, &SessionKey::new(organization, id))?.entrance.borrow().clone()?.ok()
 }
 
 /// Has the session opened if need be. `None` once the sandbox API no longer keeps it.
@@ -69,7 +69,7 @@ pub async fn entrance(
     organization: &str,
     id: SessionId,
 ) -> Result<Option<Entrance>> {
-    let key = (organization.to_owned(), id);
+    let key = SessionKey::new(organization, id);
     while let Some(let_go) = kept(app, id).filter(|_| !app.stopping.is_cancelled()) {
         if let Some(entrance) = entrance_if_open(app, organization, id) {
             return Ok(Some(entrance));
@@ -104,7 +104,7 @@ pub(super) async fn attend<T>(
 
 impl Worker {
     pub(super) fn kept(&self) -> Option<CancellationToken> {
-        kept(&self.held.app, self.held.key.1)
+        kept(&self.held.app, self.held.key.session)
     }
 
     /// No sandbox may start without what `sandbox.setup` makes.

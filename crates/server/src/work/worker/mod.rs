@@ -16,7 +16,7 @@ use outboard_runtime::service::Observer;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Held, brief, news, queued, record_id};
+use super::{Held, SessionKey, brief, news, queued, record_id};
 use crate::cluster::Notice;
 use crate::objects::Kind;
 use crate::team::{Caller, HOST_USER, Role};
@@ -57,7 +57,7 @@ enum Left {
 }
 
 pub fn spawn(held: Held) {
-    let (log, id) = (held.app.settings.log, record_id(held.key.1));
+    let (log, id) = (held.app.settings.log, record_id(held.key.session));
     match Worker::new(held) {
         Ok(worker) => worker.start(None),
         Err(error) => log(&format!("{id}: {}", error.message)),
@@ -66,8 +66,9 @@ pub fn spawn(held: Held) {
 
 impl Worker {
     fn new(held: Held) -> Result<Worker> {
-        let (id, rights) = (record_id(held.key.1), held.app.rights.subscribe(&held.key.0));
-        let tenant = held.app.host.member(&held.key.0, HOST_USER)?;
+        let (id, rights) =
+            (record_id(held.key.session), held.app.rights.subscribe(&held.key.organization));
+        let tenant = held.app.host.member(&held.key.organization, HOST_USER)?;
         Ok(Worker {
             held,
             id,
@@ -129,7 +130,7 @@ impl Worker {
     /// At most one turn.
     async fn pass(&self, open: &mut Option<Open>) -> Result<Left> {
         if let Some(home) = self.held.home.take().await? {
-            let (organization, session) = self.held.key.clone();
+            let SessionKey { organization, session } = self.held.key.clone();
             let notice = Notice::Input { node: home.id, organization, session };
             self.held.app.cluster.tell(notice).await;
             return Ok(Left::ToAnother);
@@ -234,7 +235,8 @@ impl Worker {
         let pause = self.held.app.stopping.child_token();
         let watchers = (self.observer(&owner.name, brief.config.model.as_deref()), pause.clone());
         let session =
-            Box::pin(owner.member.open(self.held.key.1, &brief, with_model, watchers)).await?;
+            Box::pin(owner.member.open(self.held.key.session, &brief, with_model, watchers))
+                .await?;
         self.admit(&session);
         Ok(Open { session, brief, pause, rights: self.rights.clone() })
     }
@@ -253,7 +255,7 @@ impl Worker {
     }
 
     async fn has_stopped(&self) -> Result<bool> {
-        match self.tenant.store().session(self.held.key.1).await {
+        match self.tenant.store().session(self.held.key.session).await {
             Err(StoreError::NotFound(_)) => Ok(true),
             row => Ok(row?.summary.outcome.is_some()),
         }
@@ -261,7 +263,8 @@ impl Worker {
 
     /// Whose session it is, and what it may do today.
     async fn terms(&self, session: &Record) -> Result<(Caller, Brief)> {
-        let owner = Caller::named(&self.held.app, &self.held.key.0, &session.owner).await?;
+        let owner =
+            Caller::named(&self.held.app, &self.held.key.organization, &session.owner).await?;
         let barred = || Error::forbidden(format!("{} may no longer run sessions", session.owner));
         let owner = owner.filter(|owner| owner.role >= Role::Member).ok_or_else(barred)?;
         let brief = brief(&self.held.app, &owner, session).await?;
@@ -270,7 +273,12 @@ impl Worker {
 
     fn observer(&self, owner: &str, model: Option<&str>) -> Observer {
         let Held { app, key, .. } = &self.held;
-        let turns = crate::telemetry::Turns::new(&key.0, owner, key.1, model.unwrap_or_default());
+        let turns = crate::telemetry::Turns::new(
+            &key.organization,
+            owner,
+            key.session,
+            model.unwrap_or_default(),
+        );
         turns.before(app, news::observer(app, key, &self.spent))
     }
 
@@ -340,9 +348,9 @@ impl Worker {
         reason: String,
     ) -> Result<Left> {
         let receipts = receipts(&inputs);
-        let member = self.held.app.host.member(&self.held.key.0, &session.owner)?;
+        let member = self.held.app.host.member(&self.held.key.organization, &session.owner)?;
         match member
-            .refuse(self.held.key.1, receipts, reason, self.observer(&session.owner, None))
+            .refuse(self.held.key.session, receipts, reason, self.observer(&session.owner, None))
             .await
         {
             Err(outboard_runtime::Error::Store(error)) if is_lasting(&error) => {
@@ -371,7 +379,7 @@ impl Worker {
             let Held { app, key, desk, home } = &self.held;
             desk.entrance.send_replace(None);
             if state.has_sandbox() || state.just_released() {
-                app.cluster.residents.keep(key.1, home);
+                app.cluster.residents.keep(key.session, home);
             }
         }
         if let Some(open) = open.take()

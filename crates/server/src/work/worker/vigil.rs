@@ -56,7 +56,7 @@ impl Worker {
     }
 
     async fn is_out_of_tokens(&self, owner: &Caller) -> Result<bool> {
-        let total = self.tenant.store().session(self.held.key.1).await?.summary.usage.total();
+        let total = self.tenant.store().session(self.held.key.session).await?.summary.usage.total();
         self.held.app.workers.accounts.charge(owner, &self.id, total).await?;
         Ok(owner.tokens_left().await? == Some(0))
     }
