@@ -17,6 +17,7 @@ mod launcher;
 pub mod linked;
 mod memories;
 mod native_image;
+mod owned;
 mod replay;
 mod session;
 mod sources;

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Brief, Entrance, Member, client, files};
 use crate::error::blocking;
 use crate::guest::{GuestSandbox, Site, Workspace};
-use crate::local::session::{self, LocalSession};
-use crate::local::{approvals, environment, sources};
+use crate::local::owned::LocalSession;
+use crate::local::{approvals, environment, session, sources};
 use crate::ports::Model;
 use crate::service::{Answer, Observer, Options, Session};
 use crate::{Error, Journal, Result, prompt, skills};
@@ -59,7 +59,7 @@ impl Member {
         self.remember_config(id, brief)?;
         journal.record_resume();
         session::bring_up_to_date(&mut journal, terms, model.as_deref()).await;
-        let mut session = self.seat(journal, sandbox, brief, model, pause);
+        let mut session = self.assemble(journal, sandbox, brief, model, pause);
         session.session.driver.journal.flush().await?;
         Ok(session)
     }
@@ -114,7 +114,7 @@ impl Member {
         GuestSandbox::new(site, Workspace::copy(copies, lineage))
     }
 
-    pub(super) fn seat(
+    pub(super) fn assemble(
         &self,
         journal: Journal,
         sandbox: GuestSandbox,
@@ -125,7 +125,7 @@ impl Member {
         let options = options(Arc::clone(journal.observer()));
         let servers = sources::servers(&self.local, &sandbox.site().root, config, &options);
         let mut session =
-            session::seat(&self.local, journal, (sandbox, servers), config, model, options);
+            session::assemble(&self.local, journal, (sandbox, servers), config, model, options);
         session.driver.pause_on(pause);
         let entrance =
             Entrance::new(session.driver.seat().open_to_people(), Arc::clone(&session.sandbox));

@@ -67,7 +67,7 @@ impl Member {
         journal.attach(stage);
         journal.record_with(Body::Created(origin), Some(tree));
         journal.record(Body::Terms(Box::new(terms)));
-        let mut session = self.seat(journal, warm.sandbox, brief, None, pause);
+        let mut session = self.assemble(journal, warm.sandbox, brief, None, pause);
         session.needs_setup = false;
         session.session.driver.adopt_sandbox(warm.notes);
         session.session.driver.journal.flush().await?;
