@@ -24,7 +24,7 @@ use outboard_config::Home;
 use outboard_core::{Hash, SessionId};
 use outboard_protocol::sessions::Session;
 use outboard_runtime::hosted::StoreError;
-use outboard_runtime::{Error, Local, Result};
+use outboard_runtime::{Error, Local, Result, blocking};
 use tokio::sync::OnceCell;
 
 use crate::request::Request;
@@ -90,11 +90,4 @@ fn route(session: &Session, rest: &str) -> String {
 fn read(session: &Session, rest: &str) -> Request {
     Request::get(route(session, rest))
         .with_all("agent", session.summary.parent.map(|_| session.log_id))
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
 }

@@ -1,8 +1,9 @@
 //! The team server. It knows no SQL and no backend.
 //!
 //! `http` checks each request against its row in `routes`, and hands it to a handler in `agents`
-//! (the Managed Agents API) or `team` (identity and policy). Handlers only write records. `work`
-//! takes queued input to the runtime, and shows the log as that API's events.
+//! (the Managed Agents API), `sandboxes` (E2B's), `native` (Outboard's own) or `team` (identity and
+//! policy). `work` takes the input that they queue to the runtime. `envd` serves the requests that
+//! go to one sandbox.
 
 mod agents;
 mod attach;
@@ -26,7 +27,7 @@ mod team;
 mod telemetry;
 mod work;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use console::{Console, HOME as CONSOLE_PATH};
@@ -35,6 +36,7 @@ use error::Result;
 pub use http::Tls;
 use outboard_config::{Flags, Home};
 use outboard_runtime::hosted::Host;
+use outboard_runtime::lock;
 use serde_json::Value;
 pub use team::FIRST_ORGANIZATION;
 pub use team::private::Private;
@@ -249,9 +251,4 @@ impl Server {
         }
         Ok(())
     }
-}
-
-/// Ignores poison: a panic is reported where it happened, and must not spread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

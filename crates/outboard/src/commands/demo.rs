@@ -2,11 +2,12 @@
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outboard_config::Home;
 use outboard_core::event::Body;
+use outboard_runtime::lock;
 use outboard_runtime::service::{Flags, Observer, Options, Span, Update};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
@@ -122,7 +123,7 @@ fn saboteur(observer: Observer, announce: bool) -> Observer {
 
     let aim = Mutex::new(Aim::default());
     Arc::new(move |update| {
-        let mut aim = aim.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut aim = lock(&aim);
         match &update {
             Update::Sandbox { pid } if !aim.fired => {
                 let pid = i32::try_from(*pid).ok().and_then(Pid::from_raw);

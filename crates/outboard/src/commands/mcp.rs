@@ -1,6 +1,6 @@
 //! `mcp`: a session whose calls come from an MCP client.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use outboard_core::conversation::{CallResult, Part};
 use outboard_core::event::{Body, Outcome, SandboxChange};
@@ -8,6 +8,7 @@ use outboard_core::function::Effect;
 use outboard_core::memory::Trace;
 use outboard_core::{Loss, SessionId, tool};
 use outboard_functions::mcp::{self, Request};
+use outboard_runtime::lock;
 use outboard_runtime::service::{Answer, Approval, Options, Session, Update};
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -126,7 +127,7 @@ fn options(app: &App, news: &News) -> Options {
             },
             _ => return,
         };
-        news.lock().unwrap_or_else(PoisonError::into_inner).push(text);
+        lock(&news).push(text);
     };
     Options { observer: Arc::new(observer), ..app.quiet_options() }
 }
@@ -170,8 +171,7 @@ impl Host<'_> {
                 continue;
             }
             let result = result.unwrap_or_else(|failure| CallResult::error(failure.message));
-            let news =
-                std::mem::take(&mut *self.news.lock().unwrap_or_else(PoisonError::into_inner));
+            let news = std::mem::take(&mut *lock(&self.news));
             _ = reply.send(with_news(result, news));
         }
     }
@@ -203,7 +203,7 @@ impl Host<'_> {
             }
             let earlier = session.last_result().filter(|_| !is_repeat);
             let earlier = earlier.map(|it| format!("The earlier call has ended:\n{}", it.text()));
-            self.news.lock().unwrap_or_else(PoisonError::into_inner).extend(earlier);
+            lock(&self.news).extend(earlier);
         }
         if !is_repeat && outcome == Outcome::Done {
             // Should something still be open after all, the next call finishes that first.

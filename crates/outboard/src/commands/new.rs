@@ -1,7 +1,8 @@
 //! `new`.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use outboard_runtime::lock;
 use outboard_runtime::service::{Options, Update};
 use serde_json::json;
 
@@ -23,7 +24,7 @@ impl Args {
         let (show, noted) = (Arc::clone(&quiet.observer), Arc::clone(&warnings));
         let observer = Arc::new(move |update: Update<'_>| {
             if let Update::Warning(text) = update {
-                noted.lock().unwrap_or_else(PoisonError::into_inner).push(text.to_owned());
+                lock(&noted).push(text.to_owned());
             }
             show(update);
         });
@@ -31,7 +32,7 @@ impl Args {
         let session = app.service.create(&app.dir()?, options).await?;
         let id = session.id();
         session.close().await?;
-        let warnings = warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        let warnings = lock(&warnings);
         let created = json::object("created", id, json!({ "warnings": *warnings }));
         app.print(&created, [Line::plain(id.to_string())])
     }

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll};
 
 use outboard_runtime::attach::Size;
+use outboard_runtime::lock;
 use rustix::stdio::stdin;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::io::AsyncWrite;
@@ -52,7 +53,7 @@ pub fn take_back() {
 }
 
 fn lent() -> MutexGuard<'static, Option<(Termios, Sieve)>> {
-    LENT.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LENT)
 }
 
 /// Shows nothing once the terminal has been taken back.

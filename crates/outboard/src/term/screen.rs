@@ -1,7 +1,9 @@
 //! Stderr as a scrolling log with a live foot: the row of text being streamed, and a spinner.
 
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
+
+use outboard_runtime::lock;
 
 use super::{Line, Style, stderr, units};
 
@@ -23,7 +25,7 @@ static SCREEN: Mutex<Screen> =
     Mutex::new(Screen { unfinished: None, activity: None, drawn: 0, held: None });
 
 fn screen() -> MutexGuard<'static, Screen> {
-    SCREEN.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&SCREEN)
 }
 
 impl Screen {

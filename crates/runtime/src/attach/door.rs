@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use outboard_config::SandboxConfig;
@@ -21,6 +21,7 @@ use super::protocol::{Answer, Ask, VERSION, receive, send};
 use super::socket::{self, Bound};
 use super::{Left, Purpose, Word, ports, screen, shell};
 use crate::guest::GuestSandbox;
+use crate::lock;
 use crate::seat::{Entered, Knock};
 
 /// Of all attachments together. More wait, so that the session keeps descriptors for itself.
@@ -236,7 +237,7 @@ impl Hall {
     }
 
     fn attached(&self) -> MutexGuard<'_, HashMap<EventId, mpsc::UnboundedSender<Opening>>> {
-        self.attached.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.attached)
     }
 }
 

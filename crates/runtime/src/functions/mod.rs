@@ -6,7 +6,7 @@ mod pin;
 pub(crate) mod stubs;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::blocking;
 use crate::guest::image;
-use crate::{Permit, ports};
+use crate::{Permit, lock, ports};
 
 /// More connections than this between two calls are not logged one by one.
 const MAX_UNLOGGED: usize = 1_000;
@@ -48,7 +48,7 @@ pub(crate) struct Unlogged(Arc<Mutex<Vec<Body>>>);
 
 impl Unlogged {
     pub fn add(&self, body: Body) {
-        let mut bodies = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bodies = lock(&self.0);
         if bodies.len() < MAX_UNLOGGED && !bodies.contains(&body) {
             bodies.push(body);
         }
@@ -113,7 +113,7 @@ impl ports::Functions for Servers {
     }
 
     fn take_events(&self) -> Vec<Body> {
-        std::mem::take(&mut self.unlogged.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.unlogged.0))
     }
 
     async fn close(&self) {

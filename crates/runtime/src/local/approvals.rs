@@ -1,7 +1,7 @@
 //! Listing and answering the calls that wait for a person.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use outboard_core::event::{Body, Outcome};
 use outboard_core::{SessionId, State};
@@ -9,22 +9,16 @@ use outboard_store::SessionRow;
 
 use super::{Local, person, unobserved};
 use crate::service::{Answer, Approval, ApprovalId, Filter, Service};
-use crate::{Error, Journal, Result};
+use crate::{Error, Journal, Result, lock};
 
 /// For each sub-agent that waits: whether it is abandoned, and its parent's row when that was found.
 /// Listings are polled, and finding it takes the parent's whole history.
 #[derive(Default)]
 pub struct Verdicts(Mutex<BTreeMap<SessionId, (bool, SessionRow)>>);
 
-impl Verdicts {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<SessionId, (bool, SessionRow)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 pub async fn waiting(local: &Local) -> Result<Vec<Approval>> {
     let rows = local.sessions(&Filter { is_waiting: true, ..Filter::default() }).await?;
-    local.abandoned.lock().retain(|id, _| rows.iter().any(|row| row.id == *id));
+    lock(&local.abandoned.0).retain(|id, _| rows.iter().any(|row| row.id == *id));
     let mut waiting = Vec::new();
     for row in rows {
         // A parent also waits for its sub-agent's approval, which is listed once.
@@ -48,14 +42,14 @@ async fn is_abandoned(local: &Local, id: SessionId, parent: Option<SessionId>) -
         return Ok(false);
     }
     // Nothing brings an abandoned call back.
-    if let Some((verdict, then)) = local.abandoned.lock().get(&id)
+    if let Some((verdict, then)) = lock(&local.abandoned.0).get(&id)
         && (*verdict || *then == row)
     {
         return Ok(*verdict);
     }
     let parent = State::fold(&local.store().await?.history(parent).await?);
     let verdict = parent.open_calls().all(|open| open.child != Some(id));
-    local.abandoned.lock().insert(id, (verdict, row));
+    lock(&local.abandoned.0).insert(id, (verdict, row));
     Ok(verdict)
 }
 

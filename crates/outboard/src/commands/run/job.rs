@@ -1,11 +1,12 @@
 //! Working in a session: one turn or a conversation, with approvals on the way.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use outboard_core::event::{Outcome, SessionKind};
 use outboard_core::tool;
 use outboard_runtime::attach::{Ear, Word};
+use outboard_runtime::lock;
 use outboard_runtime::service::{
     Answer, Approval, ApprovalId, Options, Person, Session, SessionRow, Update,
 };
@@ -317,8 +318,4 @@ fn understand(typed: &str) -> Option<Answer> {
         ("n" | "no", message) => Some(Answer::Deny(Some(message.to_owned()))),
         _ => None,
     }
-}
-
-fn lock(watcher: &Mutex<Watcher>) -> MutexGuard<'_, Watcher> {
-    watcher.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! A hosted session's first checkpoint and first events.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outboard_config::{Config, SandboxConfig};
@@ -21,7 +21,7 @@ use crate::guest::{GuestSandbox, Keeps, Workspace};
 use crate::local::{session, sources, unobserved};
 use crate::ports::{Functions as _, Stage};
 use crate::service::{Observer, Update};
-use crate::{Error, Result, Seat, functions, prompt};
+use crate::{Error, Result, Seat, functions, lock, prompt};
 
 const CLONE_TIMEOUT: Duration = Duration::from_mins(8);
 const SHOWN_BYTES: usize = 2000;
@@ -131,7 +131,7 @@ impl Member {
         let noted = Arc::clone(&warnings);
         let observer: Observer = Arc::new(move |update| {
             if let Update::Warning(text) = update {
-                noted.lock().unwrap_or_else(PoisonError::into_inner).extend([" ", text]);
+                lock(&noted).extend([" ", text]);
             }
         });
         let servers = sources::servers(&self.local, root, &brief.config, &options(unobserved()));
@@ -142,7 +142,7 @@ impl Member {
         if let Some(name) =
             brief.servers.keys().find(|name| pinned.iter().all(|it| it.server != **name))
         {
-            let warnings = warnings.lock().unwrap_or_else(PoisonError::into_inner);
+            let warnings = lock(&warnings);
             return Err(Error::Usage(format!("the MCP server {name} offers no tools.{warnings}")));
         }
         for contract in &brief.custom_tools {

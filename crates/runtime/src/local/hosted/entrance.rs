@@ -1,6 +1,6 @@
 //! How the sandbox API reaches a session's sandbox, whatever its owner is doing meanwhile.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outboard_config::Backend;
@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::guest::{GuestSandbox, Place};
+use crate::lock;
 use crate::seat::{Admitted, Barred, Errand, Knock};
 
 /// For a command of Outboard's own.
@@ -108,7 +109,7 @@ impl Entrance {
     }
 
     fn others(&self, new: Option<Guest>) -> Vec<Guest> {
-        let mut beside = self.beside.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut beside = lock(&self.beside);
         beside.retain(|guest| guest.is_lost().is_none());
         beside.extend(new);
         beside.clone()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use outboard_config::Flags;
 use outboard_core::event::{Body, SessionKind};
@@ -13,7 +13,7 @@ use super::session::options;
 use super::{Brief, Host, Member};
 use crate::local::{config_files, person, unobserved};
 use crate::service::Options;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 const MAX_LINEAGES: usize = 1000;
 
@@ -92,7 +92,7 @@ impl Member {
         if events(0, 1).await?.pop().and_then(|first| first.parent).is_none() {
             return Ok(vec![session]);
         }
-        let lineages = || self.lineages.lock().unwrap_or_else(PoisonError::into_inner);
+        let lineages = || lock(&self.lineages);
         let mut known = lineages().get(&session).cloned();
         // Only a rewind changes it.
         if let Some((seen, _)) = known.clone().filter(|(seen, _)| *seen < last) {

@@ -17,7 +17,7 @@ mod warm;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use begin::{Base, Repository, Seed};
 pub use brief::{Brief, Gate};
@@ -44,7 +44,7 @@ use super::{Local, database};
 use crate::error::blocking;
 pub use crate::seat::Barred;
 pub use crate::skills::describe as describe_skill;
-use crate::{Error, Result, Service};
+use crate::{Error, Result, Service, lock};
 
 /// One machine's sandboxes and one database, for every tenant.
 pub struct Host {
@@ -112,7 +112,7 @@ impl Host {
     }
 
     pub fn member(&self, tenant: &str, principal: &str) -> Result<Arc<Member>> {
-        let mut members = self.members.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut members = lock(&self.members);
         let key = (tenant.to_owned(), principal.to_owned());
         if let Some(member) = members.get(&key) {
             return Ok(Arc::clone(member));

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use async_trait::async_trait;
 use outboard_core::State;
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::local::{Local, session, sources};
 use crate::ports::Functions as _;
 use crate::service::{Difference, Options, Update};
-use crate::{Error, Permit, Result, ports};
+use crate::{Error, Permit, Result, lock, ports};
 
 fn pinned(history: &[Event]) -> Option<&Functions> {
     history.iter().rev().find_map(|event| match &event.body {
@@ -99,7 +99,7 @@ impl ports::Functions for Answers {
             unreachable!("the driver brings only function calls here");
         };
         let key = (call.contract.call.clone(), call.arguments.to_string());
-        let mut results = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut results = lock(&self.0);
         let recorded = results.get_mut(&key).and_then(VecDeque::pop_front);
         recorded.unwrap_or_else(|| CallResult::error("The recording has no such call."))
     }
