@@ -17,6 +17,10 @@ pub fn save(home: &Home, to: &Path, with_key: bool) -> Result<bool> {
     }
     let to = std::path::absolute(to).map_err(failed(to))?;
     let parent = to.parent().unwrap_or(&to);
+    if matches!(parent.try_exists(), Ok(false)) {
+        let cause = format!("there is no directory {}; make it first", parent.display());
+        return Err(failed(&to)(io::Error::other(cause)));
+    }
     let mut draft = tempfile::Builder::new();
     draft.prefix(".outboard-").permissions(fs::Permissions::from_mode(0o700));
     let draft = draft.tempdir_in(parent).map_err(failed(&to))?;
