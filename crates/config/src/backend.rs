@@ -24,33 +24,22 @@ pub struct Declaration {
     pub shares_files: bool,
     /// What a config must ask for.
     pub needs: &'static [Feature],
-    /// What it may ask for besides. Everything else is refused.
-    pub supports: &'static [Feature],
+    /// What it may ask for besides, in groups. Everything else is refused.
+    supports: &'static [&'static [Feature]],
 }
+
+const LIMITS: &[Feature] = &[MEMORY, CPUS, PIDS, DISK, DISK_THROUGHPUT];
+/// What comes with running Linux programs.
+const COMMANDS: &[Feature] = &[SHELL, SETUP, NETWORK, SECCOMP_PROFILE];
+/// What a sandbox on this machine's own kernel can have besides.
+const LOCAL: &[Feature] = &[READ_ONLY_WORKSPACE, VOLUMES, CACHES, PROFILES, DESKTOP, FREEZING];
 
 const NATIVE: Declaration = Declaration {
     name: "native",
     isolation: "namespaces, seccomp, Landlock",
     shares_files: true,
     needs: &[],
-    supports: &[
-        SHELL,
-        IMAGE,
-        SETUP,
-        NETWORK,
-        MEMORY,
-        CPUS,
-        PIDS,
-        DISK,
-        DISK_THROUGHPUT,
-        SECCOMP_PROFILE,
-        READ_ONLY_WORKSPACE,
-        VOLUMES,
-        CACHES,
-        PROFILES,
-        DESKTOP,
-        FREEZING,
-    ],
+    supports: &[LIMITS, COMMANDS, LOCAL, &[IMAGE]],
 };
 
 const DOCKER: Declaration = Declaration {
@@ -58,47 +47,14 @@ const DOCKER: Declaration = Declaration {
     isolation: "a container, seccomp; optionally gVisor or another runtime",
     shares_files: true,
     needs: &[IMAGE],
-    supports: &[
-        SHELL,
-        RUNTIME,
-        SETUP,
-        NETWORK,
-        MEMORY,
-        CPUS,
-        PIDS,
-        DISK,
-        DISK_THROUGHPUT,
-        SECCOMP_PROFILE,
-        READ_ONLY_WORKSPACE,
-        VOLUMES,
-        CACHES,
-        PROFILES,
-        DESKTOP,
-        FREEZING,
-    ],
+    supports: &[LIMITS, COMMANDS, LOCAL, &[RUNTIME]],
 };
 
 const PODMAN: Declaration = Declaration {
     name: "podman",
     isolation: "a container, rootless or not, and seccomp",
     // Its API for Docker's clients ignores a request for a runtime.
-    supports: &[
-        SHELL,
-        SETUP,
-        NETWORK,
-        MEMORY,
-        CPUS,
-        PIDS,
-        DISK,
-        DISK_THROUGHPUT,
-        SECCOMP_PROFILE,
-        READ_ONLY_WORKSPACE,
-        VOLUMES,
-        CACHES,
-        PROFILES,
-        DESKTOP,
-        FREEZING,
-    ],
+    supports: &[LIMITS, COMMANDS, LOCAL],
     ..DOCKER
 };
 
@@ -107,22 +63,7 @@ const VM: Declaration = Declaration {
     isolation: "a kernel of its own in QEMU, and there namespaces, seccomp, Landlock",
     shares_files: false,
     needs: &[IMAGE],
-    supports: &[
-        SHELL,
-        NETWORK,
-        MEMORY,
-        CPUS,
-        PIDS,
-        DISK,
-        DISK_THROUGHPUT,
-        SECCOMP_PROFILE,
-        READ_ONLY_WORKSPACE,
-        PROFILES,
-        SETUP,
-        DESKTOP,
-        FREEZING,
-        SAVING,
-    ],
+    supports: &[LIMITS, COMMANDS, &[READ_ONLY_WORKSPACE, PROFILES, DESKTOP, FREEZING, SAVING]],
 };
 
 const SSH: Declaration = Declaration {
@@ -130,22 +71,7 @@ const SSH: Declaration = Declaration {
     isolation: "another machine, and there namespaces, seccomp, Landlock",
     shares_files: false,
     needs: &[HOST],
-    supports: &[
-        SHELL,
-        IMAGE,
-        NETWORK,
-        MEMORY,
-        CPUS,
-        PIDS,
-        DISK,
-        DISK_THROUGHPUT,
-        SECCOMP_PROFILE,
-        READ_ONLY_WORKSPACE,
-        CACHES,
-        PROFILES,
-        SETUP,
-        FREEZING,
-    ],
+    supports: &[LIMITS, COMMANDS, &[IMAGE, READ_ONLY_WORKSPACE, CACHES, PROFILES, FREEZING]],
 };
 
 const KUBERNETES: Declaration = Declaration {
@@ -153,18 +79,7 @@ const KUBERNETES: Declaration = Declaration {
     isolation: "a restricted pod, seccomp, a NetworkPolicy; optionally gVisor or Kata",
     shares_files: false,
     needs: &[IMAGE],
-    supports: &[
-        SHELL,
-        RUNTIME,
-        SETUP,
-        NETWORK,
-        MEMORY,
-        CPUS,
-        PIDS,
-        DISK,
-        DISK_THROUGHPUT,
-        SECCOMP_PROFILE,
-    ],
+    supports: &[LIMITS, COMMANDS, &[RUNTIME]],
 };
 
 const WASM: Declaration = Declaration {
@@ -172,7 +87,7 @@ const WASM: Declaration = Declaration {
     isolation: "wasmtime, in a native sandbox with no other program",
     shares_files: true,
     needs: &[],
-    supports: &[MEMORY, CPUS, PIDS, DISK, DISK_THROUGHPUT, READ_ONLY_WORKSPACE, VOLUMES, FREEZING],
+    supports: &[LIMITS, &[READ_ONLY_WORKSPACE, VOLUMES, FREEZING]],
 };
 
 impl Backend {
@@ -212,7 +127,7 @@ impl Backend {
     }
 
     pub fn supports(self, feature: Feature) -> bool {
-        self.needs(feature) || self.declaration().supports.contains(&feature)
+        self.needs(feature) || self.declaration().supports.iter().any(|it| it.contains(&feature))
     }
 }
 
@@ -266,7 +181,7 @@ pub const CACHES: Feature = feature("sandbox.caches", |c| !c.sandbox.caches.is_e
 pub const PROFILES: Feature = feature("profiles", |c| !c.profiles.is_empty());
 
 /// In the order of the comparison's rows.
-pub const FEATURES: &[Feature] = &[
+const FEATURES: &[Feature] = &[
     SHELL,
     IMAGE,
     RUNTIME,
