@@ -10,7 +10,7 @@ import { text } from "node:stream/consumers";
 import { MODEL, type Model } from "./model";
 import { outboardBinary } from "./programs";
 
-export interface Ran {
+interface Ran {
   status: number | null;
   stdout: string;
   stderr: string;

@@ -2,7 +2,7 @@
 
 import type { User } from "./user";
 
-export const TEAM = "team:default";
+const TEAM = "team:default";
 export const SKILLS = "skills:default";
 
 interface Version {

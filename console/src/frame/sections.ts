@@ -43,7 +43,7 @@ export interface Section {
   mark?: ComponentType;
 }
 
-export const SECTIONS: Section[] = [
+const SECTIONS: Section[] = [
   {
     path: "/sessions",
     label: "Sessions",

@@ -38,7 +38,7 @@ export function linesOf(hunks: Hunk[]): Line[] {
   });
 }
 
-export type Pair = [left: Line | undefined, right: Line | undefined];
+type Pair = [left: Line | undefined, right: Line | undefined];
 
 /** Sets each run of removed lines beside the added ones that follow it. */
 export function sideBySide(lines: Line[]): Pair[] {

@@ -15,7 +15,7 @@ use crate::yaml::Node;
 /// What `accept` must name for sandboxes to run in pods that are not cut off.
 pub const OPEN_NETWORK: &str = "unenforced-network-policy";
 /// Of the labels and annotations that Outboard sets itself.
-pub const OWN_PREFIX: &str = "outboard/";
+const OWN_PREFIX: &str = "outboard/";
 const MAX_POOL: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -86,7 +86,7 @@ pub async fn start(cluster: &Arc<Cluster>, shape: &Shape) -> Result<Started, Fai
 }
 
 /// Webhooks for cloud identities add a token to any pod of an account that has one.
-pub fn check_admitted(pod: &Pod) -> Result<(), Failure> {
+fn check_admitted(pod: &Pod) -> Result<(), Failure> {
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     let found = volumes.find(|volume| {
         let mut sources = volume.projected.iter().flat_map(|it| it.sources.iter().flatten());

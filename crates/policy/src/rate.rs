@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// The highest count in a rate. A window remembers this many times at most.
-pub const MAX_COUNT: u32 = 1_000_000;
+const MAX_COUNT: u32 = 1_000_000;
 
 /// Each unit's length and spellings, longest unit first. The first spelling is the one printed.
 const UNITS: [(u64, &[&str]); 5] = [

@@ -76,7 +76,7 @@ export interface Attachment {
   way: { shell?: object; desktop?: { view_only: boolean }; forward?: { ports: number[] } };
 }
 
-export type Block = { type: "text" | "thinking"; text: string } | { type: "call" };
+type Block = { type: "text" | "thinking"; text: string } | { type: "call" };
 
 export type Body =
   | { type: "created" | "resumed" | "edited" }

@@ -19,7 +19,7 @@ pub use host::{Endpoint, Host, HostPattern, ParseError};
 pub use rule::HostRule;
 
 /// The most entries that one refusal lists, since a model has to read it.
-pub const MAX_ALLOWED_SHOWN: usize = 30;
+const MAX_ALLOWED_SHOWN: usize = 30;
 
 /// The default allows nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
