@@ -4,9 +4,9 @@ use outboard_policy::net::HostPattern;
 
 use crate::home::process_env;
 use crate::layer::Context;
-use crate::load::{self, Source};
 use crate::registries::Registries;
-use crate::{Config, Error, Flags, Home, text};
+use crate::source::Source;
+use crate::{Config, Error, Flags, Home, load};
 
 /// Text in the form of `outboard.yaml` that is kept in a database.
 pub struct Policy<'a> {
@@ -22,9 +22,7 @@ pub fn load_hosted(home: &Home, flags: &Flags, policies: &[Policy]) -> Result<Co
     let context = Context { home, project_root: &home.config_dir, env: &process_env };
     let (mut draft, _) = load::start(context)?;
     if let Some(path) = &flags.config {
-        let path = std::path::absolute(path).map_err(Error::io("find", path))?;
-        let bytes = text::read_stream(&path)?;
-        Source::new(path, &bytes)?.lay_over(&mut draft, context, true)?;
+        Source::named(path)?.lay_over(&mut draft, context, true)?;
     }
     load::apply_flags(&mut draft.config, flags)?;
     for policy in policies.iter().filter(|policy| !policy.text.trim().is_empty()) {

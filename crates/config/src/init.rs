@@ -41,7 +41,7 @@ struct Findings {
 
 /// Writes nothing.
 pub fn init(project_root: &Path) -> Result<Initial, Error> {
-    let path = project_root.join(crate::load::OTHER_NAME);
+    let path = project_root.join(crate::source::OTHER_NAME);
     if path.exists() {
         return Err(Error::File {
             path,

@@ -41,6 +41,17 @@ pub struct Draft {
     pub untrusted_asks: Vec<Rule>,
 }
 
+impl Draft {
+    /// For when every file has been laid, since only then is the trusted default known.
+    pub fn place_untrusted_asks(&mut self) {
+        let permissions = &mut self.config.permissions;
+        match self.trusted_default {
+            rules::Default::Deny => permissions.ask_if_allowed.append(&mut self.untrusted_asks),
+            _ => permissions.ask.append(&mut self.untrusted_asks),
+        }
+    }
+}
+
 pub struct Layer<'a> {
     pub draft: &'a mut Draft,
     pub context: Context<'a>,

@@ -25,9 +25,11 @@ mod save;
 mod schema;
 mod servers;
 mod settings;
+mod source;
 mod text;
 mod trust;
 mod units;
+mod unreachable;
 mod volume;
 mod yaml;
 
@@ -37,7 +39,7 @@ pub use home::{Env, Home};
 pub use hosted::{Policy, load_hosted, package_hosts};
 pub use init::{Initial, init};
 pub use known_tools::changed_tools;
-pub use load::{FILE_NAME, Loaded, PROJECT_FILES, load, load_with_env, load_with_settings};
+pub use load::{Loaded, load, load_with_env, load_with_settings};
 pub use narrow::narrow;
 pub use resolved::{
     Accel, Cache, Config, Flags, Limits, MemoryConfig, Price, ProxyConfig, SandboxConfig,
@@ -48,6 +50,7 @@ pub use schema::json_schema;
 pub use servers::{
     EndpointConfig, ModuleCall, ModuleConfig, ProgramConfig, ServerConfig, ServerKind, WebConfig,
 };
+pub use source::{FILE_NAME, PROJECT_FILES};
 pub use text::{MAX_FILE_BYTES, decode_text, read_text};
 pub use trust::{Trusted, trust};
 pub use units::{count as parse_count, duration as parse_duration, size as parse_size};

@@ -1,33 +1,24 @@
 //! From the files and flags to a [`Config`].
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use outboard_policy::net::{Host, HostPattern, HostRule};
-use outboard_policy::rules;
+use outboard_policy::net::HostRule;
 
 use crate::error::{Problem, nearest, shown};
 use crate::home::{Env, process_env};
 use crate::layer::{Context, Draft, Layer};
 use crate::registries::Registries;
 use crate::settings::SETUP_PROFILE;
-use crate::text::{self, Text};
-use crate::yaml::{self, Node};
+use crate::source::{FILE_NAME, Source};
+use crate::yaml::Node;
 use crate::{
     Config, Error, Flags, Home, SandboxConfig, backend, claude, hide, keys, mcp_json, settings,
-    trust,
+    trust, unreachable,
 };
-
-pub const FILE_NAME: &str = "outboard.yaml";
-pub const OTHER_NAME: &str = "outboard.yml";
-/// The files at a project's top that hold rules.
-pub const PROJECT_FILES: [&str; 4] = [FILE_NAME, OTHER_NAME, claude::SHARED, claude::LOCAL];
 
 /// What messages call a program's own settings.
 const SETTINGS: &str = "(options)";
-
-/// Where a secret goes if its host has no port.
-const HTTPS_PORT: u16 = 443;
 
 /// How many of an untrusted file's parts a warning names.
 const MAX_NAMED: usize = 100;
@@ -36,50 +27,6 @@ const MAX_NAMED: usize = 100;
 pub struct Loaded {
     pub config: Config,
     pub warnings: Vec<String>,
-}
-
-/// A configuration file, parsed.
-pub(crate) struct Source {
-    pub path: PathBuf,
-    pub digest: blake3::Hash,
-    pub text: Text,
-    pub root: Node,
-}
-
-impl Source {
-    pub fn new(path: PathBuf, bytes: &[u8]) -> Result<Source, Error> {
-        let text = Text::decode(bytes);
-        let root = yaml::parse(&text).map_err(|problem| problem.in_file(&path))?;
-        Ok(Source { path, digest: blake3::hash(bytes), text, root })
-    }
-
-    pub fn find(dir: &Path) -> Result<Option<Source>, Error> {
-        let (path, other) = (dir.join(FILE_NAME), dir.join(OTHER_NAME));
-        match (text::read_bytes(&path)?, text::read_bytes(&other)?) {
-            (Some(bytes), None) => Source::new(path, &bytes).map(Some),
-            (None, Some(bytes)) => Source::new(other, &bytes).map(Some),
-            (None, None) => Ok(None),
-            (Some(_), Some(_)) => {
-                Err(Error::File { path, message: format!("{OTHER_NAME} is here too; keep one") })
-            }
-        }
-    }
-
-    pub fn is(&self, other: &Source) -> bool {
-        self.digest == other.digest
-            && self.path.canonicalize().ok() == other.path.canonicalize().ok()
-    }
-
-    pub fn lay_over<'a>(
-        &'a self,
-        draft: &'a mut Draft,
-        context: Context<'a>,
-        trusted: bool,
-    ) -> Result<Layer<'a>, Error> {
-        let mut layer = Layer::new(draft, context, &self.path, trusted);
-        layer.read(keys::ROOT, &self.root)?;
-        Ok(layer)
-    }
 }
 
 /// Flags override `--config`, which overrides the project's file, which overrides the user's.
@@ -119,12 +66,7 @@ fn load_under(
     let project_root =
         &std::path::absolute(project_root).map_err(Error::io("find", project_root))?;
     let context = Context { home, project_root, env };
-    let named = flags.config.as_deref().map(|path| {
-        let path = std::path::absolute(path).map_err(Error::io("find", path))?;
-        let bytes = text::read_stream(&path)?;
-        Source::new(path, &bytes)
-    });
-    let named = named.transpose()?;
+    let named = flags.config.as_deref().map(Source::named).transpose()?;
     let (mut draft, user) = start(context)?;
     let own_retention = draft.config.retention;
     let mut warnings = Vec::new();
@@ -149,8 +91,8 @@ fn load_under(
     }
     crate::desktop::settle(&mut config);
     hide::add_secret_files(&mut config, project_root);
-    warnings.extend(unreachable_secrets(&config));
-    warnings.extend(unreachable_hosts(&config));
+    warnings.extend(unreachable::secrets(&config));
+    warnings.extend(unreachable::hosts(&config));
     if config.retention != own_retention {
         let own = home.config_dir.join(FILE_NAME);
         warnings.push(format!(
@@ -239,16 +181,13 @@ pub(crate) fn finish(mut draft: Draft, context: Context) -> Result<Config, Error
         }
     }
 
+    draft.place_untrusted_asks();
     let mut config = draft.config;
     if let Some((setup, profile)) = config.setup.as_mut().zip(profiles.remove(SETUP_PROFILE)) {
         setup.rights = SandboxConfig { profile: None, ..profile.config.sandbox };
     }
     config.profiles = profiles.into_iter().map(|(name, p)| (name, p.config.sandbox)).collect();
     let permissions = &mut config.permissions;
-    match draft.trusted_default {
-        rules::Default::Deny => permissions.ask_if_allowed = draft.untrusted_asks,
-        _ => permissions.ask.extend(draft.untrusted_asks),
-    }
     for list in [&mut permissions.deny, &mut permissions.ask, &mut permissions.allow] {
         let mut seen = HashSet::new();
         list.retain(|rule| seen.insert(rule.clone()));
@@ -292,52 +231,4 @@ pub(crate) fn apply_flags(config: &mut Config, flags: &Flags) -> Result<(), Erro
         }
     }
     Ok(())
-}
-
-/// A private address needs its port, and without one the entry allows nothing.
-fn unreachable_hosts(config: &Config) -> BTreeSet<String> {
-    let listed =
-        config.all_rights().flat_map(|it| &it.network.allowed_hosts).map(|rule| &rule.host);
-    listed
-        .filter(|it| it.port().is_none() && it.host().is_some_and(Host::is_private))
-        .map(|it| {
-            format!("The host {it} is private, so it is allowed only with a port: {it}:8080.")
-        })
-        .collect()
-}
-
-/// A secret does not open its hosts, which is easy to assume.
-fn unreachable_secrets(config: &Config) -> Vec<String> {
-    let overlap = |a: &HostPattern, b: &HostPattern| match b.endpoint() {
-        Some(to) if to.host.is_private() => a == b,
-        Some(to) => a.matches(&to),
-        None => a.covers(b) || b.covers(a) || a.endpoint().is_some_and(|to| b.matches(&to)),
-    };
-    let mut warnings = Vec::new();
-    for (name, secret) in &config.secrets {
-        let holders = config.all_rights().filter(|sandbox| sandbox.secrets.contains(name));
-        let allowed = holders.flat_map(|sandbox| &sandbox.network.allowed_hosts);
-        // Outboard itself makes the requests to a server's address.
-        if config.servers.values().any(|server| server.sends(name)) {
-            continue;
-        }
-        for host in &secret.hosts {
-            let mut near = allowed.clone().map(|rule| &rule.host).filter(|it| overlap(it, host));
-            let has_port = |it: &HostPattern| {
-                it.port().is_none_or(|port| port == host.port().unwrap_or(HTTPS_PORT))
-            };
-            match near.clone().next() {
-                None => warnings.push(format!(
-                    "The secret {name} is for {host}, which is not allowed. Add it to \
-                     network.allowed_hosts."
-                )),
-                Some(other) if !near.any(has_port) => warnings.push(format!(
-                    "The secret {name} is for {host}, which means port {HTTPS_PORT}, so {other} \
-                     is not sent it. Name that port in its hosts."
-                )),
-                Some(_) => {}
-            }
-        }
-    }
-    warnings
 }

@@ -2,10 +2,8 @@
 
 use std::path::Path;
 
-use outboard_policy::rules;
-
 use crate::layer::{Context, Draft};
-use crate::load::Source;
+use crate::source::Source;
 use crate::{Config, Error, Home, Loaded};
 
 /// Lays texts in the form of `outboard.yaml`, each after its name, over a finished config. What
@@ -30,10 +28,6 @@ pub fn narrow(config: Config, home: &Home, files: &[(String, String)]) -> Result
             format!("{name} can only narrow the server's policy, so these have no effect: {parts}.")
         }));
     }
-    let permissions = &mut draft.config.permissions;
-    match trusted_default {
-        rules::Default::Deny => permissions.ask_if_allowed.append(&mut draft.untrusted_asks),
-        _ => permissions.ask.append(&mut draft.untrusted_asks),
-    }
+    draft.place_untrusted_asks();
     Ok(Loaded { config: draft.config, warnings })
 }

@@ -6,10 +6,10 @@ use outboard_policy::net::{HostPattern, ParseError};
 
 use crate::home::process_env;
 use crate::layer::{Context, Draft};
-use crate::load::{self, FILE_NAME, Source};
+use crate::source::{FILE_NAME, Source};
 use crate::trust::{self, Standing};
 use crate::yaml::{Node, Value};
-use crate::{Error, Home, text};
+use crate::{Error, Home, load, text};
 
 const KEYS: [&str; 3] = ["sandbox", "network", "allowed_hosts"];
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::home::process_env;
 use crate::layer::{Context, Draft};
-use crate::load::{self, FILE_NAME, Source};
 use crate::mcp_json::McpJson;
-use crate::{Error, Home, known_tools, text};
+use crate::source::{FILE_NAME, Source};
+use crate::{Error, Home, known_tools, load, text};
 
 const VERSION: u64 = 1;
 const RECORD: &str = "json";
