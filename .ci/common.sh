@@ -63,6 +63,23 @@ create_prefix() {
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
 }
 
+# new_venv DIR PACKAGE...
+new_venv() {
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+# npm_install DIR PACKAGE...
+npm_install() {
+  npm install --silent --no-audit --no-fund --prefix "$@"
+}
+
+# Docker and Podman, their runtimes, and a registry.
+need_engines() {
+  apt_provide dockerd docker.io
+  apt_install podman crun runsc uidmap catatonit socat iproute2 curl docker-registry
+}
+
 need_postgres() {
   apt_provide pg_ctlcluster postgresql
 }
