@@ -13,6 +13,8 @@ use crate::{Error, Home, known_tools, load, text};
 
 const VERSION: u64 = 1;
 const RECORD: &str = "json";
+const SENDS_IGNORED: &str =
+    "sandbox.ignored_limit: git-ignored files go to ssh, vm and kubernetes sandboxes";
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Trusted {
@@ -39,9 +41,9 @@ pub fn trust(home: &Home, project_root: &Path) -> Result<Trusted, Error> {
     // A mistake in either file leaves both as they were.
     let (servers, mut trusted) = (McpJson::read(context)?, Trusted::default());
     if let Some(source) = Source::find(project_root)? {
-        let (mut draft, _) = load::start(context)?;
-        accept(&source, &draft, context)?;
-        trusted.granted = source.lay_over(&mut draft, context, false)?.withheld;
+        let (below, _) = load::start(context)?;
+        accept(&source, &below, context)?;
+        trusted.granted = granted(&source, below, context)?;
         trusted.paths.push(source.path);
     }
     if let Some(servers) = servers {
@@ -59,6 +61,18 @@ pub fn trust(home: &Home, project_root: &Path) -> Result<Trusted, Error> {
         });
     }
     Ok(trusted)
+}
+
+fn granted(source: &Source, mut without: Draft, context: Context) -> Result<Vec<String>, Error> {
+    let mut with = without.clone();
+    source.lay_over(&mut with, context, true)?;
+    let mut parts = source.lay_over(&mut without, context, false)?.withheld;
+    // Lowering this limit needs no trust, so no layer withholds it. With trust it also opens.
+    let (with, without) = (&with.config.sandbox, &without.config.sandbox);
+    if with.sends_ignored && !without.sends_ignored && with.ignored_limit > 0 {
+        parts.push(SENDS_IGNORED.to_owned());
+    }
+    Ok(parts)
 }
 
 pub(crate) fn accept(source: &Source, below: &Draft, context: Context) -> Result<(), Error> {
@@ -105,4 +119,21 @@ fn record_path(kind: &str, Context { home, project_root, .. }: Context) -> Resul
     let place = project_root.canonicalize().unwrap_or_else(|_| project_root.to_owned());
     let name = blake3::hash(place.as_os_str().as_bytes());
     Ok(home.state_dir.join("trust").join(format!("{name}.{kind}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trust_says_when_it_lets_ignored_files_leave() {
+        for (limit, expected) in [("2g", &[SENDS_IGNORED][..]), ("0", &[])] {
+            let dir = tempfile::tempdir().unwrap();
+            let own = dir.path().join("own");
+            let home = Home { config_dir: own.clone(), state_dir: own };
+            let file = format!("sandbox: {{ ignored_limit: {limit} }}");
+            std::fs::write(dir.path().join(FILE_NAME), file).unwrap();
+            assert_eq!(trust(&home, dir.path()).unwrap().granted, expected);
+        }
+    }
 }
