@@ -57,7 +57,7 @@ async fn call(guest: &Guest, which: u8) -> Option<()> {
         8 => drop(guest.picture().await),
         9 => drop(guest.disk(Vec::new()).list("/", 2).await),
         10 => drop(guest.disk(Vec::new()).stat("/").await),
-        11 => drop(guest.listen(vec![80]).await),
+        11 => drop(guest.listen(vec![80], Vec::new()).await),
         _ => drop(guest.dial(80).await),
     }
     None

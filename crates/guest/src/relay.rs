@@ -33,22 +33,7 @@ impl Relay {
         if !ports.is_empty() && ports.iter().copied().all(is_open) {
             return Ok(());
         }
-        let mut listeners = Vec::new();
-        for &port in ports {
-            let named = |error| io::Error::other(format!("port {port}: {error}"));
-            listeners.push((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(named)?));
-            // A kernel may have no IPv6.
-            listeners.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, port)).map(|six| (port, six)));
-        }
-        for (_, listener) in &listeners {
-            listener.set_nonblocking(true)?;
-            rustix::net::listen(listener, BACKLOG)?;
-        }
-        self.listeners.set(listeners).map_err(|_| ErrorKind::AlreadyExists.into())
-    }
-
-    pub fn has_port(&self, port: u16) -> bool {
-        self.listeners.get().into_iter().flatten().any(|(own, _)| *own == port)
+        self.listeners.set(bind(ports)?).map_err(|_| ErrorKind::AlreadyExists.into())
     }
 
     /// Waits for a connection, and carries it until both directions have ended.
@@ -83,6 +68,22 @@ impl Relay {
         }
         Ok(None)
     }
+}
+
+/// Sockets that never block, each with its port.
+pub fn bind(ports: &[u16]) -> io::Result<Vec<(u16, TcpListener)>> {
+    let mut listeners = Vec::new();
+    for &port in ports {
+        let named = |error| io::Error::other(format!("port {port}: {error}"));
+        listeners.push((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(named)?));
+        // A kernel may have no IPv6.
+        listeners.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, port)).map(|six| (port, six)));
+    }
+    for (_, listener) in &listeners {
+        listener.set_nonblocking(true)?;
+        rustix::net::listen(listener, BACKLOG)?;
+    }
+    Ok(listeners)
 }
 
 pub fn carry(mut socket: &TcpStream, channel: &mut Channel, bell: &OwnedFd) -> io::Result<()> {

@@ -12,7 +12,9 @@ use outboard_wire::disk::Action;
 use outboard_wire::file::{FileCall, FileReply};
 use outboard_wire::frame::{self, Body, MAX_FRAME, MAX_MESSAGE, VERSION};
 use outboard_wire::memory::{BATCH_BYTES, Finding, Found, Setup};
-use outboard_wire::message::{Listed, MAX_LISTED, MAX_LISTED_MESSAGE, Reply, Request};
+use outboard_wire::message::{
+    Listed, MAX_AHEAD_BYTES, MAX_LISTED, MAX_LISTED_MESSAGE, Reply, Request,
+};
 use outboard_wire::process::Program;
 use outboard_wire::scan::{AreaPath, Changes, Listing};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -112,7 +114,7 @@ impl Guest {
                 return process::run(&command, &env, &self.bounds, &self.children, channel);
             }
             Request::Accept => return self.relay.carry_next(channel),
-            Request::Dial(port) => return crate::dial::run(&self.relay, port, channel),
+            Request::Dial(port) => return crate::dial::run(port, channel),
             Request::Listen(ports) => {
                 Ok(self.relay.listen(&ports).map_or_else(failed, |()| Reply::Done))
             }
@@ -159,8 +161,13 @@ impl Guest {
                     return;
                 }
                 let changes = lock(&self.watcher).changes(&self.areas);
+                let written = lock(&self.watcher).take_written();
                 match changes {
-                    Changes::In(listings) => send_listings(&mut channel, listings),
+                    Changes::In(listings) => written
+                        .into_iter()
+                        .filter_map(|path| self.read_ahead(path))
+                        .try_for_each(|file| channel.send(&file))
+                        .and_then(|()| send_listings(&mut channel, listings)),
                     Changes::Anywhere => Ok(Reply::Anywhere),
                 }
             }
@@ -197,6 +204,14 @@ impl Guest {
         if large {
             sys::trim_heap();
         }
+    }
+
+    fn read_ahead(&self, path: AreaPath) -> Option<Reply> {
+        let file = self.areas.open_file(&path).ok()?;
+        let size = file.metadata().ok().filter(|it| it.len() <= MAX_AHEAD_BYTES as u64)?.len();
+        let mut bytes = Vec::with_capacity(size as usize);
+        file.take(size).read_to_end(&mut bytes).ok()?;
+        Some(Reply::Ahead(path, bytes))
     }
 
     fn set_up_memory(&self, Setup { dirs, link }: Setup) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Which directories have changed: inotify watches and a dirty set, and nothing about files.
+//! Which directories have changed: inotify watches and a dirty set.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -6,6 +6,7 @@ use std::mem::{self, MaybeUninit};
 use std::os::fd::OwnedFd;
 
 use outboard_files::parallel;
+use outboard_wire::message::MAX_AHEAD;
 use outboard_wire::scan::{AreaPath, Changes, Listing};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
@@ -43,6 +44,8 @@ pub struct Watcher {
     paths: HashMap<i32, AreaPath>,
     watches: BTreeMap<AreaPath, i32>,
     dirty: BTreeSet<AreaPath>,
+    /// The first few files that were written. It is only a hint.
+    written: BTreeSet<AreaPath>,
     /// Something may have changed unseen since `changes` was last asked.
     blind: bool,
     max_watches: usize,
@@ -107,6 +110,10 @@ impl Watcher {
             return Changes::Anywhere;
         }
         Changes::In(self.list(areas, dirty.into_iter().collect()))
+    }
+
+    pub fn take_written(&mut self) -> BTreeSet<AreaPath> {
+        mem::take(&mut self.written)
     }
 
     /// Watches a directory outside the areas, for changes and for `more`. A user has few inotify
@@ -218,13 +225,17 @@ impl Watcher {
             }
             let renamed =
                 ReadFlags::CREATE | ReadFlags::DELETE | ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO;
-            if let Some(name) = name
-                && flags.contains(ReadFlags::ISDIR)
-                && flags.intersects(renamed)
-            {
+            let Some(name) = name else { continue };
+            let path = || {
                 let slash: &[u8] = if dir.path.is_empty() { b"" } else { b"/" };
-                displaced
-                    .insert(AreaPath { area: dir.area, path: [&dir.path, slash, name].concat() });
+                AreaPath { area: dir.area, path: [&dir.path, slash, name].concat() }
+            };
+            if flags.contains(ReadFlags::ISDIR) {
+                displaced.extend(flags.intersects(renamed).then(path));
+            } else if flags.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO)
+                && self.written.len() < MAX_AHEAD
+            {
+                self.written.insert(path());
             }
         }
         for top in displaced {

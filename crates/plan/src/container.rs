@@ -62,6 +62,7 @@ pub fn make(spec: &Spec, inside: Ids, image_env: &[(String, String)]) -> Result<
         lower: None,
         mounts,
         env,
+        ports: Vec::new(),
         max_watches: None,
         bounds: spec.grants.bounds(),
     })

@@ -61,6 +61,8 @@ pub struct Grants {
     /// The user is `user`, whose home is the workspace. Only the native backend heeds it.
     pub has_account: bool,
     pub memory: Vec<super::MemoryDir>,
+    /// Loopback ports that lead out. A launcher on this machine may hand over their sockets.
+    pub ports: Vec<u16>,
     pub timezone: Option<String>,
     pub limits: Limits,
     /// How much of the workspace does not count against `disk`. By default, all that it holds.

@@ -89,6 +89,7 @@ pub fn make(host: &Host, spec: &Spec) -> Result<Plan, LaunchError> {
         lower,
         mounts: view.mounts,
         env,
+        ports: spec.grants.ports.clone(),
         max_watches: host.var(MAX_WATCHES).and_then(|max| max.to_str()?.parse().ok()),
         bounds: spec.grants.bounds(),
     })

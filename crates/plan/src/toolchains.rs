@@ -119,7 +119,7 @@ pub fn add(view: &mut View, host: &Host, programs: &[PathBuf]) -> Vec<(OsString,
     let real_home = view.home.canonicalize().unwrap_or_else(|_| view.home.clone());
     let mut tools =
         Tools { view, real_home, installations: ["/usr", "/usr/local"].map(PathBuf::from).into() };
-    let (mut env, mut managed) = (Vec::new(), Vec::new());
+    let (mut env, mut managed, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
 
     for manager in MANAGERS {
         let moved = host.path(manager.variable);
@@ -127,7 +127,7 @@ pub fn add(view: &mut View, host: &Host, programs: &[PathBuf]) -> Vec<(OsString,
         let usual = manager.places.split_whitespace().map(|place| tools.view.home.join(place));
         let roots: Vec<_> = moved.into_iter().chain(usual).filter(|root| root.is_dir()).collect();
         for root in roots {
-            if managed.contains(&root) {
+            if !seen.insert(root.clone()) {
                 continue;
             }
             for part in manager.parts.split(' ') {
@@ -135,7 +135,7 @@ pub fn add(view: &mut View, host: &Host, programs: &[PathBuf]) -> Vec<(OsString,
             }
             tools.installations.extend(expand(&root, manager.installs));
             tools.installations.insert(root.clone());
-            managed.push(root);
+            managed.extend(root.canonicalize());
         }
     }
     for entry in host.search_path().filter(|entry| !on_windows_drive(entry)) {
@@ -184,9 +184,7 @@ impl Tools<'_> {
     fn show_search_dir(&mut self, entry: &Path, managed: &[PathBuf]) {
         let Ok(real) = entry.canonicalize() else { return };
         let prefix = real.parent().filter(|_| real.ends_with("bin") || real.ends_with("sbin"));
-        let is_managed = |prefix: &Path| {
-            managed.iter().any(|root| root.canonicalize().is_ok_and(|root| root == prefix))
-        };
+        let is_managed = |prefix: &Path| managed.iter().any(|root| root == prefix);
         self.installations.extend(prefix.map(Path::to_path_buf));
         if let Some(prefix) = prefix.filter(|prefix| {
             !self.view.shows(&real) && self.may_show(prefix) && !is_managed(prefix)

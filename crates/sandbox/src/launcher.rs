@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::net::TcpListener;
 
 use crate::{Environment, Guest, LaunchError, Limits, Lost, Spec, Usage};
 
@@ -52,6 +53,11 @@ pub trait Instance: Send + Sync {
     /// The guest's process id, if it is a process of this machine's.
     fn pid(&self) -> Option<u32> {
         None
+    }
+
+    /// Sockets that listen inside on the `ports` of its grants, if this process can hold them.
+    fn take_listeners(&mut self) -> Vec<TcpListener> {
+        Vec::new()
     }
 
     /// For the user and the model: what is weaker or missing here.

@@ -13,8 +13,8 @@ mod seccomp;
 mod wasm;
 
 pub use client::{
-    Connection, Disk, Download, Guest, Killer, Listener, Lost, MAX_RELAYED, Patience, Picture,
-    Process, ProcessEvent, Stdin, Upload, Watch,
+    Ahead, Client, Connection, Disk, Download, Duplex, Guest, Killer, Listener, Lost, MAX_RELAYED,
+    Patience, Picture, Process, ProcessEvent, Stdin, Upload, Watch,
 };
 pub use launcher::{Gauge, Instance, Launcher};
 pub use limits::{Limiter, Limits};

@@ -3,6 +3,9 @@
 //! The host sends one byte that carries the workspace's lock, then a [`Plan`], then [`Order`]s,
 //! each behind its length. A plan that borrows and an order to lend are each followed by a byte
 //! that carries one end of a socket. When the host's end closes, the sandbox is killed.
+//!
+//! If the plan has ports, the link begins with a byte for each listening socket, which carries it,
+//! and a byte that carries nothing.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -40,6 +43,8 @@ pub struct Plan {
     /// Applied in order to the root, which is then made read-only.
     pub mounts: Vec<Mount>,
     pub env: Vec<(OsString, OsString)>,
+    /// Loopback ports on which the host is to accept connections itself.
+    pub ports: Vec<u16>,
     /// Behave as if the kernel had only this many inotify watches.
     pub max_watches: Option<u32>,
     pub bounds: crate::limits::Bounds,

@@ -17,6 +17,10 @@ pub const MAX_LISTED: usize = 5_000_000;
 pub const MAX_LISTED_BYTES: usize = 1 << 30;
 /// The largest single `Listed` message.
 pub const MAX_LISTED_MESSAGE: usize = 1 << 20;
+/// The most files that are sent `Ahead` of one answer to `Changes`.
+pub const MAX_AHEAD: usize = 4;
+/// The largest of them.
+pub const MAX_AHEAD_BYTES: usize = 48 << 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
@@ -30,7 +34,7 @@ pub enum Request {
     /// Answered by `Done`.
     Watch(Vec<AreaPath>),
     /// Answered by `MemoryTouched` if there is something to `Collect`, and then by `Anywhere`, or
-    /// like `List`.
+    /// like `List`, with any `Ahead` before the first `Listed`.
     Changes,
     /// Answered by any `Listed`, then `Done`.
     List(Vec<AreaPath>),
@@ -87,6 +91,8 @@ pub enum Reply {
     Screen(Screen),
     Entries(Vec<Entry>),
     Events(Vec<Event>),
+    /// A small file that was just written, read after the listings: it need not be fetched.
+    Ahead(AreaPath, #[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 /// Listings travel flat, so that the host can count entries as they arrive.

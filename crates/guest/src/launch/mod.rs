@@ -31,7 +31,7 @@ use rustix::process::Signal;
 use self::monitor::Monitor;
 use crate::bounds::Bounds;
 use crate::mirror::Doors;
-use crate::{serve, sys};
+use crate::{relay, serve, sys};
 
 const NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -128,6 +128,7 @@ fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds, Doors)> {
     let warden = plan.bounds.warden.then(|| pass::receive(&monitor));
     let warden = warden.transpose().step("receive the warden's socket")?;
     ids::assume(plan.inside)?;
+    hand_over_ports(&plan.ports).step("listen on loopback")?;
     // A change of ids clears the death signal, so it is set after.
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
         .step("set the death signal")?;
@@ -162,6 +163,16 @@ fn enter(mut monitor: UnixStream) -> Result<(Plan, Bounds, Doors)> {
     // The control socket goes last, so that every failure above could be reported on it.
     silence(&[rustix::stdio::dup2_stderr]).step("close the control socket")?;
     Ok((plan, bounds, doors))
+}
+
+/// No copy stays in the sandbox, so nothing there can take a connection from the host.
+fn hand_over_ports(ports: &[u16]) -> io::Result<()> {
+    if !ports.is_empty() {
+        let link = rustix::stdio::stdout();
+        relay::bind(ports)?.into_iter().try_for_each(|(_, socket)| pass::send(link, socket))?;
+        rustix::io::write(link, &[0])?;
+    }
+    Ok(())
 }
 
 fn still_open(mut socket: UnixStream) -> io::Result<()> {

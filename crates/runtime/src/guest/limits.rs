@@ -6,9 +6,9 @@ use outboard_config::SandboxConfig;
 use outboard_core::conversation::CallResult;
 use outboard_sandbox::{Filter, Gauge, Limits, Usage, load_profile};
 
-use super::{Site, lock};
+use super::Site;
 use crate::ports::{Fault, Lost};
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// A shell's status for a process that a seccomp filter killed.
 const BAD_SYSTEM_CALL: i32 = 128 + 31;

@@ -15,7 +15,7 @@ mod workspace;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 pub use exec::{Attached, BROKEN_PIPE};
@@ -46,7 +46,7 @@ use crate::ports::{
     Checkpoint, Fault, Found, Lost, Occasion, Put, Sandbox, Signal, Skipped, Stage,
 };
 use crate::service::{Observer, Update};
-use crate::{Error, Permit, Result};
+use crate::{Error, Permit, Result, lock};
 
 /// What stays the same for all of a session's sandboxes.
 pub struct Site {
@@ -441,9 +441,4 @@ impl From<Lost> for Fault {
     fn from(lost: Lost) -> Fault {
         Fault::Lost(lost)
     }
-}
-
-/// Nothing here is left half-changed by a panic, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,10 +15,10 @@ use outboard_policy::rate::{Rate, Window};
 use outboard_wire::file::Audience;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Site;
 use super::relay::Exit;
-use super::{Site, lock};
 use crate::ports::Signal;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// How much of a page one WebFetch returns.
 const PAGE_CHARS: usize = 30_000;

@@ -1,7 +1,7 @@
 //! One sandbox's way out: the ports inside that lead to the proxy, under that sandbox's rights.
 
 use outboard_egress::{Access, Proxy};
-use outboard_sandbox::{Guest, Listener};
+use outboard_sandbox::{Instance, Listener};
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::{Error, Result};
@@ -40,9 +40,14 @@ impl Exit {
         Ok(Setup { env: inside.env, files: inside.ca_bundle.map(file).into_iter().collect() })
     }
 
+    pub fn ports(&self) -> Vec<u16> {
+        [&[self.proxy_port], &self.listed[..]].concat()
+    }
+
     /// Returns once the ports listen. The task ends with the sandbox, its connections closed.
-    pub async fn open(self, guest: &Guest) -> Result<Option<JoinHandle<()>>> {
-        match guest.listen([&[self.proxy_port], &self.listed[..]].concat()).await {
+    pub async fn open(self, sandbox: &mut dyn Instance) -> Result<Option<JoinHandle<()>>> {
+        let sockets = sandbox.take_listeners();
+        match sandbox.guest().listen(self.ports(), sockets).await {
             Ok(Ok(listener)) => Ok(Some(tokio::spawn(self.serve(listener)))),
             Ok(Err(error)) => Err(Error::Failed(format!("the sandbox cannot listen on {error}"))),
             // A sandbox that is lost this early fails its first call, like any other.

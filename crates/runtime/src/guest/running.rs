@@ -109,6 +109,7 @@ impl Running {
             memory: super::memory::dirs(&site.mounts),
             read_only_workspace: rights.workspace_read_only,
             has_account: site.has_account,
+            ports: exit.ports(),
             timezone: rights.timezone.clone(),
             limits: limits::of(rights),
             disk_baseline: site.disk_baseline.get().copied(),
@@ -142,7 +143,7 @@ impl Running {
             root: site.sandbox_root(),
         };
         let (mut notes, mut first) = (Vec::from_iter(note), None);
-        let sandbox = match origin {
+        let mut sandbox = match origin {
             Origin::Beside(main) => first.insert(main).sandbox.beside(spec).await?,
             Origin::Main(None) => site.launcher.launch(spec).await?,
             Origin::Main(Some(Hash(hash))) => {
@@ -162,7 +163,7 @@ impl Running {
                 (None, Some(gauge)) => Some(Meter::start(site, gauge).await?),
                 (None, None) => None,
             };
-            Ok((meter, exit.open(sandbox.guest()).await?))
+            Ok((meter, exit.open(&mut *sandbox).await?))
         };
         match ready.await {
             Ok((meter, relay)) => {

@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 
 use outboard_core::blob::BlobRead;
 use outboard_core::{Hash, SessionId};
-use outboard_sandbox::{Download, Guest, Instance, Root};
+use outboard_sandbox::{Ahead, Download, Guest, Instance, Root};
 use outboard_wire::scan::{AreaPath, Changes, Listing};
 use outboard_workspace::{Copies, Error, Harvest, Layout, Source, WorkingCopy};
 use tokio::runtime::Handle;
 
-use super::{Site, lock};
-use crate::Result;
+use super::Site;
 use crate::error::blocking;
 use crate::ports::{Checkpoint, Fault, Lost, Stage};
 use crate::service::Update;
+use crate::{Result, lock};
 
 #[derive(Clone)]
 pub enum Workspace {
@@ -62,7 +62,7 @@ impl Workspace {
     pub async fn harvest(&self, guest: Guest, dir: PathBuf) -> Result<Harvest> {
         let none = || crate::Error::Failed("there is no copy of the project".to_owned());
         let Workspace::Copy { current, .. } = self else { return Err(none()) };
-        let (current, source) = (Arc::clone(current), Remote { guest, runtime: Handle::current() });
+        let (current, source) = (Arc::clone(current), Remote::new(guest));
         blocking(move || Ok(lock(&current).as_ref().ok_or_else(none)?.harvest(&source, &dir)?))
             .await
     }
@@ -122,7 +122,7 @@ impl Workspace {
         else {
             return Ok(None);
         };
-        let (current, source) = (Arc::clone(current), Remote { guest, runtime: Handle::current() });
+        let (current, source) = (Arc::clone(current), Remote::new(guest));
         blocking(move || {
             let taken = lock(&current).as_mut().map(|copy| copy.checkpoint(&source, full, &blobs));
             taken.transpose().map_err(|error| match source.guest.is_lost() {
@@ -170,6 +170,13 @@ impl Workspace {
 struct Remote {
     guest: Guest,
     runtime: Handle,
+    ahead: Mutex<Ahead>,
+}
+
+impl Remote {
+    fn new(guest: Guest) -> Remote {
+        Remote { guest, runtime: Handle::current(), ahead: Mutex::default() }
+    }
 }
 
 fn broken(Lost(cause): Lost) -> io::Error {
@@ -178,14 +185,21 @@ fn broken(Lost(cause): Lost) -> io::Error {
 
 impl Source for Remote {
     fn changes(&self) -> io::Result<Changes> {
-        self.runtime.block_on(self.guest.changes()).map_err(broken)
+        let (changes, ahead) = self.runtime.block_on(self.guest.changes()).map_err(broken)?;
+        *lock(&self.ahead) = ahead;
+        Ok(changes)
     }
 
     fn list(&self, dirs: &[AreaPath]) -> io::Result<Vec<Listing>> {
+        // Bytes must be no older than their listing, or a write between the two would never be seen.
+        lock(&self.ahead).clear();
         self.runtime.block_on(self.guest.list(dirs)).map_err(broken)
     }
 
     fn open(&self, path: &AreaPath) -> io::Result<Box<dyn Read + '_>> {
+        if let Some(bytes) = lock(&self.ahead).remove(path) {
+            return Ok(Box::new(io::Cursor::new(bytes)));
+        }
         let download = self.runtime.block_on(self.guest.fetch(path))?;
         Ok(Box::new(RemoteFile { download, runtime: &self.runtime, piece: io::Cursor::default() }))
     }

@@ -3,6 +3,7 @@
 
 mod disk;
 mod link;
+mod listener;
 mod memory;
 mod process;
 mod relay;
@@ -22,9 +23,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub use self::disk::{Disk, Upload, Watch};
 use self::link::{Channel, Link};
+pub use self::listener::{Client, Duplex, Listener, MAX_RELAYED};
 pub use self::process::{Killer, Process, ProcessEvent, Stdin};
-pub use self::relay::{Connection, Listener, MAX_RELAYED};
-pub use self::scan::Download;
+pub use self::relay::Connection;
+pub use self::scan::{Ahead, Download};
 pub use self::screen::Picture;
 
 /// Why a sandbox is gone: it died, or it broke the protocol and was killed.
@@ -73,6 +75,8 @@ struct Shared {
     changes_owed: AtomicBool,
     /// The guest has said, with its changes, that there is something in memory to collect.
     memory_touched: AtomicBool,
+    /// The ports that lead out of the sandbox.
+    exits: OnceLock<Vec<u16>>,
     /// See [`Guest::work_afar`].
     restate: OnceLock<Box<dyn Fn(Stat) -> Stat + Send + Sync>>,
 }
@@ -110,6 +114,7 @@ impl Guest {
             patience,
             changes_owed: AtomicBool::new(false),
             memory_touched: AtomicBool::new(false),
+            exits: OnceLock::new(),
             restate: OnceLock::new(),
         }))
     }

@@ -1,88 +1,43 @@
-//! Connections to a sandbox's loopback ports, from the host's side.
+//! Connections on a sandbox's loopback that its guest carries over the link.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use outboard_wire::frame::{self, Body, MAX_PIECE};
 use outboard_wire::message::{Reply, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::link::{Channel, Sender};
 use super::{Guest, Lost};
 
-/// The most connections of one sandbox that are relayed at once. More wait their turn inside.
-pub const MAX_RELAYED: usize = 256;
 /// What may lie between a connection's server and the link, in each direction.
 const BUFFER: usize = 4 * MAX_PIECE;
 
-pub struct Listener {
-    guest: Guest,
-    ports: Vec<u16>,
-    places: Arc<Semaphore>,
-}
-
 /// Dropping it closes the socket inside.
-pub struct Connection {
-    port: u16,
-    channel: Channel,
-    _place: Option<OwnedSemaphorePermit>,
-}
+pub struct Connection(pub(super) Channel);
 
 impl Guest {
-    /// Has the guest listen on these loopback ports, for as long as it lives. Works once.
-    pub async fn listen(&self, ports: Vec<u16>) -> Result<io::Result<Listener>, Lost> {
-        let places = Arc::new(Semaphore::new(MAX_RELAYED));
-        match self.ask_quick(&frame::encode(&Request::Listen(ports.clone()))).await? {
-            (Reply::Done, _) => Ok(Ok(Listener { guest: self.clone(), ports, places })),
-            (Reply::Failed(error), _) => Ok(Err(error.into())),
-            (_, channel) => Err(channel.wrong_reply()),
-        }
-    }
-
     /// Connects to a server inside, which then has the part of the client in [`Connection::serve`].
     pub async fn dial(&self, port: u16) -> Result<io::Result<Connection>, Lost> {
+        // That would lend the session's secrets to whoever connects, or make a loop.
+        if self.0.exits.get().is_some_and(|exits| exits.contains(&port)) {
+            let reason = "that port leads out of the sandbox, through the proxy";
+            return Ok(Err(io::Error::other(reason)));
+        }
         match self.ask_quick(&frame::encode(&Request::Dial(port))).await? {
-            (Reply::Accepted { .. }, channel) => Ok(Ok(Connection { port, channel, _place: None })),
+            (Reply::Accepted { .. }, channel) => Ok(Ok(Connection(channel))),
             (Reply::Failed(error), _) => Ok(Err(error.into())),
             (_, channel) => Err(channel.wrong_reply()),
-        }
-    }
-}
-
-impl Listener {
-    /// Cancelling it may drop a client that has just connected.
-    pub async fn accept(&self) -> Result<Connection, Lost> {
-        let place = tokio::select! {
-            Ok(place) = self.places.clone().acquire_owned() => place,
-            lost = self.guest.lost() => return Err(lost),
-        };
-        let mut channel = self.guest.0.link.open()?;
-        channel.sender.send(&frame::encode(&Request::Accept)).await?;
-        match channel.receive(MAX_PIECE).await? {
-            Reply::Accepted { port } if self.ports.contains(&port) => {
-                Ok(Connection { port, channel, _place: Some(place) })
-            }
-            Reply::Accepted { .. } => {
-                Err(channel.lie("a connection to a port that is not relayed"))
-            }
-            _ => Err(channel.wrong_reply()),
         }
     }
 }
 
 impl Connection {
-    /// One of those given to `listen`.
-    pub fn port(&self) -> u16 {
-        self.port
-    }
-
     /// Gives `server` the client's byte stream. If the client breaks off, `server` is dropped.
     pub async fn serve<F: Future<Output = ()>>(mut self, server: impl FnOnce(DuplexStream) -> F) {
         let (ours, theirs) = tokio::io::duplex(BUFFER);
         let (from_server, to_server) = tokio::io::split(ours);
-        let (sender, answered) = (self.channel.sender.clone(), AtomicBool::new(false));
+        let (sender, answered) = (self.0.sender.clone(), AtomicBool::new(false));
         let mut serving = std::pin::pin!(async {
             tokio::join!(server(theirs), async {
                 to_client(from_server, &sender).await;
@@ -91,7 +46,7 @@ impl Connection {
             });
             sender.signal(Body::Kill);
         });
-        let mut receiving = std::pin::pin!(from_client(&mut self.channel, to_server));
+        let mut receiving = std::pin::pin!(from_client(&mut self.0, to_server));
         tokio::select! {
             // Closing the channel now would discard what the guest has yet to deliver.
             () = &mut serving => drop(receiving.await),

@@ -1,11 +1,12 @@
 //! What a checkpoint asks of a guest. Sizes are checked here; names are the caller's to check.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::Ordering;
 
 use outboard_wire::frame::{self, MAX_PIECE};
 use outboard_wire::message::{
-    Listed, MAX_LISTED, MAX_LISTED_BYTES, MAX_LISTED_MESSAGE, Reply, Request,
+    Listed, MAX_AHEAD, MAX_LISTED, MAX_LISTED_BYTES, MAX_LISTED_MESSAGE, Reply, Request,
 };
 use outboard_wire::scan::{AreaPath, Changes, Listing, Stat};
 
@@ -14,6 +15,9 @@ use super::{Guest, Lost};
 
 /// Directories in one request. At 4 KiB a path, they still fit a message.
 const BATCH: usize = 16_384;
+
+/// The bytes of a few files, as `fetch` would have given them right after they were listed.
+pub type Ahead = HashMap<AreaPath, Vec<u8>>;
 
 /// A file on its way out of a sandbox. Dropping it stops the transfer.
 pub struct Download {
@@ -51,11 +55,18 @@ impl Guest {
     }
 
     /// Where files may have changed since this last returned.
-    pub async fn changes(&self) -> Result<Changes, Lost> {
+    pub async fn changes(&self) -> Result<(Changes, Ahead), Lost> {
         let missed = self.0.changes_owed.swap(true, Ordering::Relaxed);
         let (mut reply, mut channel) = self.ask_scan(Request::Changes).await?;
         if reply == Reply::MemoryTouched {
             self.0.memory_touched.store(true, Ordering::Relaxed);
+            reply = self.within(self.0.patience.slow, channel.receive(MAX_LISTED_MESSAGE)).await?;
+        }
+        let mut ahead = Ahead::new();
+        while let Reply::Ahead(path, bytes) = reply {
+            if ahead.insert(path, bytes).is_some() || ahead.len() > MAX_AHEAD {
+                return Err(channel.lie("too many files that were not asked for"));
+            }
             reply = self.within(self.0.patience.slow, channel.receive(MAX_LISTED_MESSAGE)).await?;
         }
         let changes = match reply {
@@ -63,7 +74,7 @@ impl Guest {
             first => Changes::In(self.listings(first, &mut channel).await?),
         };
         self.0.changes_owed.store(false, Ordering::Relaxed);
-        Ok(if missed { Changes::Anywhere } else { changes })
+        Ok((if missed { Changes::Anywhere } else { changes }, ahead))
     }
 
     /// One listing for each directory, in order. Also starts watching them.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use outboard_plan::limits::weaker;
+use tokio::net::TcpListener;
 
 use super::{LaunchError, Native, Sandbox, Spec};
 use crate::{Gauge, Guest, Instance, Launcher, Lost};
@@ -32,6 +33,10 @@ impl Instance for Launched {
 
     fn pid(&self) -> Option<u32> {
         Some(self.sandbox.pid())
+    }
+
+    fn take_listeners(&mut self) -> Vec<TcpListener> {
+        self.sandbox.take_listeners()
     }
 
     fn notes(&self) -> Vec<String> {

@@ -3,13 +3,13 @@
 //! The host decides everything, as a [`Plan`]. The guest executable carries it out.
 
 mod beside;
+mod descriptors;
 mod instance;
 
 use std::ffi::OsString;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream as StdStream;
 use std::path::PathBuf;
@@ -18,15 +18,16 @@ use std::sync::Arc;
 use outboard_plan::{Host, Image, LaunchError, System, loan};
 use outboard_wire::frame;
 use outboard_wire::launch::{LAUNCH, MAX_CONTROL, Order, Plan, Report};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
+use tokio::net::{TcpListener, UnixStream};
 use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::beside::Loan;
+use self::descriptors::receive_listeners;
+pub use self::descriptors::send_descriptor;
 use crate::{Guest, Limiter, Lost, Patience, Spec, executable};
 
 #[derive(Clone)]
@@ -46,6 +47,7 @@ pub struct Sandbox {
     switch: Switch,
     /// The mounts that a sandbox beside this one shares.
     lendable: Vec<OsString>,
+    listeners: Vec<TcpListener>,
 }
 
 /// Our end of the control socket. The monitor kills the sandbox when it shuts.
@@ -137,7 +139,7 @@ impl Native {
         }
         let lock_sent = send_descriptor(&control, &spec.mounts.lock);
         let mut control = asynchronous(control).map_err(failed)?;
-        let (reader, writer) = asynchronous(link).map_err(failed)?.into_split();
+        let link = asynchronous(link).map_err(failed)?;
 
         let warden = self.limiter.as_ref().map(|_| StdStream::pair());
         let (to_guest, to_warden) = warden.transpose().map_err(failed)?.unzip();
@@ -161,9 +163,14 @@ impl Native {
                 let admitted = limiter.admit(pid, socket.into()).await;
                 admitted.map_err(|error| LaunchError::io("apply the limits", error))?;
             }
-            let on_loss = Switch(switch.0.clone());
+            let listeners = match plan.ports.is_empty() {
+                true => Ok(Vec::new()),
+                false => receive_listeners(&link).await,
+            };
+            let listeners = listeners.map_err(|error| LaunchError::io("open the ports", error))?;
+            let (on_loss, (reader, writer)) = (Switch(switch.0.clone()), link.into_split());
             match Guest::connect(reader, writer, patience, move || on_loss.kill()).await {
-                Ok(guest) => Ok((guest, pid)),
+                Ok(guest) => Ok((guest, pid, listeners)),
                 Err(lost) => match read_report(&mut control).await {
                     Ok(Report::Failed(failure)) => Err(LaunchError::diagnose(failure)),
                     _ => Err(LaunchError::io("start the guest", lost.into())),
@@ -174,13 +181,14 @@ impl Native {
             .await
             .unwrap_or_else(|late| Err(failed(late.into())))
         {
-            Ok((guest, pid)) => Ok(Sandbox {
+            Ok((guest, pid, listeners)) => Ok(Sandbox {
                 guest,
                 pid,
                 monitor,
                 control: Arc::new(Mutex::new(control)),
                 switch,
                 lendable,
+                listeners,
             }),
             Err(error) => {
                 // So that the lock is free for another try. The first error is the one to tell.
@@ -200,6 +208,11 @@ impl Sandbox {
     /// The guest's process id, as the host sees it.
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    /// Those on the `ports` of its grants.
+    pub fn take_listeners(&mut self) -> Vec<TcpListener> {
+        std::mem::take(&mut self.listeners)
     }
 
     /// Stops the guest, and no other process: for when it is not `busy`. Calls wait for `thaw`.
@@ -238,15 +251,6 @@ impl Sandbox {
 pub fn asynchronous(stream: StdStream) -> io::Result<UnixStream> {
     stream.set_nonblocking(true)?;
     UnixStream::from_std(stream)
-}
-
-pub fn send_descriptor(control: &impl AsFd, fd: &OwnedFd) -> io::Result<()> {
-    let fds = [fd.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut ancillary = SendAncillaryBuffer::new(&mut space);
-    ancillary.push(SendAncillaryMessage::ScmRights(&fds));
-    rustix::net::sendmsg(control, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
-    Ok(())
 }
 
 async fn read_report(control: &mut UnixStream) -> io::Result<Report> {

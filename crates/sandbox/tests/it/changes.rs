@@ -3,6 +3,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use outboard_sandbox::{Guest, Sandbox};
+use outboard_wire::message::{MAX_AHEAD, MAX_AHEAD_BYTES};
 use outboard_wire::scan::{Area, AreaPath, Changes, DirEntry, Kind, Listing};
 
 use crate::fixture::*;
@@ -13,7 +14,7 @@ fn at(path: &str) -> AreaPath {
 
 async fn dirty_after(sandbox: &Sandbox, text: &str) -> Vec<String> {
     ok(sandbox, text).await;
-    let Changes::In(dirs) = sandbox.guest().changes().await.unwrap() else {
+    let Changes::In(dirs) = sandbox.guest().changes().await.unwrap().0 else {
         panic!("events were lost")
     };
     dirs.into_iter().map(|(dir, _)| String::from_utf8(dir.path).unwrap()).collect()
@@ -59,7 +60,7 @@ impl Mirror {
 async fn only_changed_directories_are_listed() {
     let fixture = Fixture::new();
     let sandbox = fixture.launch().await;
-    assert_eq!(sandbox.guest().changes().await.unwrap(), Changes::Anywhere);
+    assert_eq!(sandbox.guest().changes().await.unwrap().0, Changes::Anywhere);
     ok(&sandbox, "mkdir -p a/b c; touch a/b/f c/f").await;
     sandbox.guest().watch(["", "a", "a/b", "c", "gone"].map(at).into()).await.unwrap();
     assert_eq!(dirty_after(&sandbox, "cat a/b/f; ls -R").await, [""; 0]);
@@ -100,7 +101,7 @@ async fn following_changes_gives_what_a_full_scan_gives() {
             };
         }
         run(&sandbox, &text).await;
-        let Changes::In(listed) = guest.changes().await.unwrap() else {
+        let Changes::In(listed) = guest.changes().await.unwrap().0 else {
             panic!("events were lost")
         };
         mirror.update(guest, listed).await;
@@ -115,7 +116,7 @@ async fn unasked_it_watches_only_what_has_proved_large() {
     let fixture = Fixture::new();
     let sandbox = fixture.launch().await;
     let scan = async || {
-        let changes = sandbox.guest().changes().await.unwrap();
+        let changes = sandbox.guest().changes().await.unwrap().0;
         sandbox.guest().list(&[at("")]).await.unwrap();
         changes
     };
@@ -135,10 +136,10 @@ async fn changes_may_be_anywhere_once_watches_run_out() {
     let sandbox = fixture.launch().await;
     ok(&sandbox, "mkdir a b").await;
     sandbox.guest().watch(vec![at(""), at("a")]).await.unwrap();
-    assert_eq!(sandbox.guest().changes().await.unwrap(), Changes::In(Vec::new()));
+    assert_eq!(sandbox.guest().changes().await.unwrap().0, Changes::In(Vec::new()));
     for _ in 0..2 {
         sandbox.guest().list(&[at(""), at("a"), at("b")]).await.unwrap();
-        assert_eq!(sandbox.guest().changes().await.unwrap(), Changes::Anywhere);
+        assert_eq!(sandbox.guest().changes().await.unwrap().0, Changes::Anywhere);
     }
 }
 
@@ -151,13 +152,13 @@ async fn changes_may_be_anywhere_after_an_overflow_or_a_cancelled_call() {
     let flood = "perl -e 'open A, q(>a); open B, q(>b); for (0..shift) { syswrite A, 1; syswrite B, 1 }' \
                  $(cat /proc/sys/fs/inotify/max_queued_events)";
     ok(&sandbox, flood).await;
-    assert_eq!(guest.changes().await.unwrap(), Changes::Anywhere);
+    assert_eq!(guest.changes().await.unwrap().0, Changes::Anywhere);
     assert_eq!(dirty_after(&sandbox, "touch c").await, [""]);
 
     sandbox.freeze().await.unwrap();
     assert!(tokio::time::timeout(Duration::from_millis(1), guest.changes()).await.is_err());
     sandbox.thaw().await.unwrap();
-    assert_eq!(guest.changes().await.unwrap(), Changes::Anywhere);
+    assert_eq!(guest.changes().await.unwrap().0, Changes::Anywhere);
 }
 
 #[tokio::test]
@@ -200,4 +201,21 @@ async fn a_listing_may_span_many_messages() {
         if let Listing::Entries { entries, .. } = listing { entries.len() } else { usize::MAX }
     };
     assert_eq!(listings.into_iter().map(size).collect::<Vec<_>>(), [6001, 0, 6001]);
+}
+
+#[tokio::test]
+async fn a_few_small_files_that_were_written_come_with_their_listings() {
+    let fixture = Fixture::new();
+    let sandbox = fixture.launch().await;
+    sandbox.guest().watch(vec![at("")]).await.unwrap();
+    let ahead_of = async |text: &str| {
+        ok(&sandbox, text).await;
+        sandbox.guest().changes().await.unwrap().1
+    };
+    let large = format!("head -c {} /dev/zero > large", MAX_AHEAD_BYTES + 1);
+    let ahead = ahead_of(&format!("echo 1 > a; echo 2 >> a; {large}; echo > gone; rm gone")).await;
+    assert_eq!(ahead, [(at("a"), b"1\n2\n".to_vec())].into());
+    assert_eq!(ahead_of("ln -s /etc/passwd new; mv new a").await, [].into());
+    assert_eq!(ahead_of("touch f{1..20}").await.len(), MAX_AHEAD);
+    assert_eq!(ahead_of("cat f1").await, [].into());
 }

@@ -107,7 +107,7 @@ async fn a_connection_to_a_port_that_was_not_asked_for_is_a_breach() {
         let piece = Body::Piece { bytes: frame::encode(&reply), last: true };
         theirs.write_all(&on(channel, piece)).await.unwrap();
     };
-    let (listener, ()) = tokio::join!(guest.listen(vec![80]), say(1, Reply::Done));
+    let (listener, ()) = tokio::join!(guest.listen(vec![80], Vec::new()), say(1, Reply::Done));
     let listener = listener.unwrap().unwrap();
     assert!(tokio::join!(listener.accept(), say(2, Reply::Accepted { port: 80 })).0.is_ok());
     assert!(tokio::join!(listener.accept(), say(3, Reply::Accepted { port: 22 })).0.is_err());
@@ -181,6 +181,10 @@ async fn scans_must_match_what_was_asked_and_announced() {
         guest.list(&[top()]).await.is_err()
     })
     .await;
+
+    let unasked = replies(&[Reply::Ahead(top(), Vec::new()), Reply::Ahead(top(), Vec::new())]);
+    assert_lost(PATIENT, unasked, "not asked for", async |guest| guest.changes().await.is_err())
+        .await;
 
     let longer = replies(&[Reply::Opened { size: 1 }, Reply::Bytes(vec![0; 2])]);
     assert_lost(PATIENT, longer, "another size", async |guest| {

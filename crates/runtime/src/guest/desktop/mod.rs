@@ -17,8 +17,9 @@ pub(super) use start::environment;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::{lock, stopped};
+use super::stopped;
 use crate::error::blocking;
+use crate::lock;
 
 /// A screenshot that follows input waits until the screen has been still for this long,
 const STILL: Duration = Duration::from_millis(250);

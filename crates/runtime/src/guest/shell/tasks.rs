@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::{Deadline, run_to_end};
-use crate::guest::lock;
 use crate::guest::running::Place;
+use crate::lock;
 use crate::ports::Lost;
 
 /// The most tasks that run or wait their turn.
