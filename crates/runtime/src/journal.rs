@@ -114,10 +114,6 @@ impl Journal {
         self.next_seq == 0
     }
 
-    pub fn has_pending(&self) -> bool {
-        !self.pending.is_empty()
-    }
-
     /// Marks where this owner's events begin.
     pub fn record_resume(&mut self) {
         self.record(Body::Resumed { owner: self.owner.clone() });

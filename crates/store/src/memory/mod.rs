@@ -79,14 +79,6 @@ impl Changes {
             && self.reads.is_empty()
             && self.masked.is_empty()
     }
-
-    pub fn absorb(&mut self, later: Changes) {
-        self.versions.extend(later.versions);
-        self.closed.extend(later.closed);
-        self.reads.extend(later.reads);
-        self.masked.extend(later.masked);
-        self.lock = later.lock.or(self.lock.take());
-    }
 }
 
 /// A session was given something. Only the first of equal readings is kept.

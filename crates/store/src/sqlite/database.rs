@@ -123,16 +123,16 @@ fn create(dir: &Path) -> Outcome<()> {
 
 /// The schema's version, unless the database is newer or not ours.
 pub(super) fn version(db: &Connection, dir: &Path) -> Outcome<i64> {
-    let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+    let pragma = |sql| db.prepare_cached(sql)?.query_one([], |row| row.get::<_, i64>(0));
     let path = dir.join(FILE);
-    match pragma("application_id") {
+    match pragma("PRAGMA application_id") {
         Ok(APPLICATION_ID) => {}
         Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
             return Err(error.into());
         }
         _ => return Err(Error::ForeignDatabase { path }.into()),
     }
-    match pragma("user_version")? {
+    match pragma("PRAGMA user_version")? {
         ..0 => Err(Error::ForeignDatabase { path }.into()),
         found @ 0..=SCHEMA_VERSION => Ok(found),
         found => Err(Error::NewerDatabase { path, found, known: SCHEMA_VERSION }.into()),

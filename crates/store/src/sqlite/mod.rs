@@ -172,11 +172,10 @@ impl Store for SqliteStore {
             std::mem::take(&mut batch.blobs).into_iter().map(|stage| stage.downcast().filter(ours));
         let stages = stages.collect::<Option<Vec<_>>>().ok_or(Error::ForeignStage)?;
         let append = Append::new(batch)?;
-        let sealed: Arc<[Sealed]> = if stages.is_empty() {
-            Arc::new([])
-        } else {
-            self.blocking(|_| stages.into_iter().map(DiskStage::seal).collect()).await?
-        };
+        let is_quick = stages.iter().all(|stage| stage.is_in_memory());
+        let seal = |_: &Shared| stages.into_iter().map(DiskStage::seal).collect();
+        let sealed: Arc<[Sealed]> =
+            if is_quick { self.0.explain(seal(&self.0))? } else { self.blocking(seal).await? };
         let written = sealed.clone();
         self.write(Durability::Flushed, move |db, home| {
             append.write(db, &home.actor)?;

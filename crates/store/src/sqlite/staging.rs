@@ -166,6 +166,11 @@ impl DiskStage {
         Ok(Some(bytes.ok_or(BlobError::Damaged(*hash))?))
     }
 
+    /// Whether sealing it would wait for nothing.
+    pub fn is_in_memory(&self) -> bool {
+        self.state.try_lock().is_ok_and(|state| state.open_pack.is_none())
+    }
+
     /// Makes the packs durable, and lists all that was put so far. Later puts begin a new pack.
     pub fn seal(self: Arc<Self>) -> Outcome<Sealed> {
         let mut state = lock(&self.state);
