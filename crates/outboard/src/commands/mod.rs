@@ -35,7 +35,9 @@ mod vm;
 use crate::Result;
 use crate::app::App;
 
+// Building every command's arguments would be a twentieth of a sandbox's start.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run an agent on the current directory
     Run(run::Start),
