@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::measure::settle;
+use crate::measure::{settle, time_command};
 use crate::support::World;
 
 /// Text that compresses about as source code does.
@@ -38,13 +38,19 @@ pub fn large() -> World {
 
 /// Committed and packed.
 pub fn of(files: usize) -> World {
-    let world = World::new().file(".gitignore", "/target\n");
+    let world = World::new().file(".gitignore", "/target\n").committed();
     write_sources(&world.project(), files, "rs");
     // Files as new as the index would be read again by every `git status`.
     std::thread::sleep(std::time::Duration::from_secs(1));
     world.git(&["config", "--global", "gc.auto", "0"]);
-    let world = world.committed();
-    world.git(&["gc", "-q"]);
+    // Straight into packs. The time for one grows with the square of its files, so there are many.
+    let parts = Vec::from_iter((0..files.div_ceil(1000)).map(|part| format!("part{part}")));
+    for some in parts.chunks(25) {
+        time_command(
+            world.program("git").args(["-c", "core.bigFileThreshold=1", "add"]).args(some),
+        );
+    }
+    time_command(world.program("git").args(["commit", "-qm", "Sources"]));
     settle();
     world
 }
