@@ -2,7 +2,7 @@
 
 mod commands;
 mod crates;
-#[cfg(feature = "clients")]
+#[cfg(all(feature = "clients", feature = "backends"))]
 #[path = "../clients/island.rs"]
 pub mod island;
 mod links;
@@ -10,7 +10,7 @@ mod page;
 mod samples;
 #[path = "../it/support.rs"]
 pub mod support;
-#[cfg(feature = "clients")]
+#[cfg(all(feature = "clients", feature = "backends"))]
 mod walks;
 
 #[track_caller]

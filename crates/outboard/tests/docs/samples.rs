@@ -56,6 +56,16 @@ fn every_sample_of_a_file_is_read_without_an_error() {
 }
 
 #[test]
+fn a_new_store_has_the_schema_that_the_manual_names() {
+    let world = World::new();
+    world.run_with_input(&["memory", "put", "team/note.md"], "a note").ok();
+    let store = rusqlite::Connection::open(world.state().join("store/outboard.db")).unwrap();
+    let version: i64 = store.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
+    let row = format!("| schema | {version} |");
+    assert!(Page::read("docs/storage.md").prose.contains(&row), "docs/storage.md lacks {row}");
+}
+
+#[test]
 fn every_examples_config_is_read_without_an_error() {
     let examples = fs::read_dir(checkout().join("examples")).unwrap().flatten();
     let texts =

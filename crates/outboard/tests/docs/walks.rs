@@ -2,24 +2,31 @@
 //!
 //! The model is scripted, and the programs that stand for the reader's own are stand-ins.
 
+use outboard_testkit::engine::{Engine, Kind};
+use outboard_testkit::oci::{self, Registry};
+use outboard_testkit::postgres::{PASSWORD, Postgres};
 use outboard_testkit::provider::{Answer, Provider};
+use outboard_testkit::s3::S3;
 use outboard_testkit::web::{Reply, Server};
 
 use crate::assert_none;
 use crate::commands::invocations;
 use crate::island::on_island;
-use crate::page::{Block, Page};
+use crate::page::{Block, Page, checkout};
 use crate::support::*;
 
-/// `serve` goes into the background, as if it had a terminal of its own.
+/// `serve` and `ui` go into the background, as if each had a terminal of its own. `$url` is the last
+/// one's address.
 const PRELUDE: &str = r#"set -eo pipefail; PS4='$ '
 trap 'kill $(jobs -p) 2> /dev/null || true; wait' EXIT
 latest() { command outboard sessions --json | jq -rs 'max_by(.created_at).session_id'; }
 outboard() {
-  if [[ $1 != serve ]]; then command outboard "$@"; return; fi
-  "$OUTBOARD" "$@" --json > "$HOME/served" 2> /dev/null &
-  until [[ -s $HOME/served ]]; do kill -0 $!; sleep 0.05; done
-  OUTBOARD_API_KEY=$(jq -er .key "$HOME/served"); export OUTBOARD_API_KEY
+  if [[ $1 != serve && $1 != ui ]]; then command outboard "$@"; return; fi
+  local said=$(mktemp -p "$HOME")
+  BROWSER=true "$OUTBOARD" "$@" --json > "$said" 2> /dev/null &
+  until [[ -s $said ]]; do kill -0 $!; sleep 0.05; done
+  url=$(jq -er '.url // error' "$said")
+  OUTBOARD_API_KEY=$(jq -er '.key // env.OUTBOARD_API_KEY' "$said"); export OUTBOARD_API_KEY
 }
 "#;
 /// The project's tests pass once `answer` is right.
@@ -27,24 +34,11 @@ const TOOL: &str = r#"#!/bin/sh
 case $1 in
   test) grep -q 42 answer ;;
   fmt) echo tidy > formatted ;;
-  run) shift 3; exec outboard "$@" ;;
 esac
 "#;
 const FIX: &str = "echo 42 > answer";
-/// Their commands need what other suites set up, and are only parsed here.
-const ELSEWHERE: &[&str] = &[
-    "backends",
-    "cluster",
-    "console",
-    "desktop",
-    "images",
-    "kubernetes",
-    "operations",
-    "postgres",
-    "releases",
-    "vm",
-    "wasm",
-];
+/// Their commands take minutes to set up for, which other suites do. Here they are only parsed.
+const ELSEWHERE: &[&str] = &["desktop", "kubernetes", "operations", "vm"];
 
 struct Reader {
     world: World,
@@ -87,6 +81,23 @@ impl Reader {
     fn begins_with(mut self, commands: &str) -> Reader {
         self.blocks.insert(0, format!("{commands}\n"));
         self
+    }
+
+    fn ends_with(mut self, commands: &str) -> Reader {
+        self.blocks.push(format!("{commands}\n"));
+        self
+    }
+
+    /// Their system trusts the server's certificate.
+    #[track_caller]
+    fn has_a_database_at(self, server: &Postgres) -> Reader {
+        let address = format!("{PASSWORD}@127.0.0.1:{}", server.port());
+        let trust = format!("export SSL_CERT_FILE={:?}", server.ca());
+        self.reads("…@db.example.com", &address).begins_with(&trust)
+    }
+
+    fn has_docker(self, engine: &Engine) -> Reader {
+        self.begins_with(&format!("export DOCKER_HOST={}", engine.address()))
     }
 
     fn has_a_session(self) -> Reader {
@@ -133,22 +144,16 @@ fn readme() {
         let unattended = r#"outboard run --check "cargo test" "upgrade the parser""#;
         let reader = Reader::of("README.md", &calls).reads("audit ID", "audit $forked");
         let reader = reader.reads("outboard fork ID", "forked=$(latest); outboard fork $forked");
-        let reader = reader.reads(" ID", " $(latest)").reads(
-            unattended,
-            &format!(
-                "cp ../sample.yaml outboard.yaml; outboard trust; export GITHUB_TOKEN=a-made-up-one
-                {unattended} && exit 1 || [[ $? == 3 ]]"
-            ),
-        );
+        let reader = reader.reads(" ID", " $(latest)").reads("TOKEN=…", "TOKEN=a-made-up-one");
+        let reader =
+            reader.reads("export GITHUB", "cp ../sample.yaml outboard.yaml; export GITHUB");
+        let reader = reader.reads(unattended, &format!("{unattended} && exit 1 || [[ $? == 3 ]]"));
         let reader = reader.reads("outboard serve ", "rm outboard.yaml; outboard serve ");
         reader.world.write("../sample.yaml", sample("README.md"));
-        reader
-            .types()
-            .ok()
-            .prints("+++ b/seconds.sh")
-            .prints("+42")
-            .prints("approved")
-            .prints("plans.txt");
+        let ran = reader.types().ok().prints("+42").prints("approved").prints("plans.txt");
+        let page = Page::read("README.md");
+        let demo = &page.blocks_in("text").next().unwrap().text;
+        demo.lines().fold(ran, |ran, line| ran.says(line));
         assert_eq!(reader.world.read("answer"), "42\n");
     });
 }
@@ -188,6 +193,16 @@ walks! {
         reader.types().ok();
         assert!(reader.world.read("least.yaml").contains("Bash(echo [redacted])"));
     },
+    backends => |page| {
+        let engine = Engine::start(Kind::Docker, 0);
+        let reader = Reader::of(page, &[]).has_docker(&engine).reads(" ID", " $(latest)");
+        let (done, again) = (json!({ "text": ANSWER }), turn(&[bash("cat answer")]));
+        let model = reader.world.script_of(json!([turn(&[bash(FIX)]), done, again, done]));
+        reader.world.write("outboard.yaml", format!("{}model: {model}", sample(page)));
+        let import = format!("outboard image import {:?} node:20-alpine", oci::root_file_system("busybox"));
+        let reader = reader.begins_with(&import).ends_with("outboard show --json $(latest)");
+        reader.types().ok().says("│ 42").prints(r#""backend":"docker""#).prints(r#""backend":"native""#);
+    },
     ci => |page| {
         let job = |fix| {
             let reader = Reader::of(page, &[bash(fix)]);
@@ -208,11 +223,32 @@ walks! {
         assert_eq!(reader.world.git(&["-C", "../origin", "branch"]), "");
         reader.world.shell("cd ~/out; cat fix.patch; ls").prints("+43").prints("session.outboard");
     },
+    cluster => |page| {
+        let server = Postgres::start();
+        server.sql("postgres", "CREATE DATABASE outboard OWNER outboard");
+        let reader = Reader::of(page, &[bash(FIX)]).has_a_database_at(&server);
+        let reader = reader.reads("SECRET_KEY=…", "SECRET_KEY=$(openssl rand -base64 32)");
+        let reader = reader.reads("API_KEY=…", "API_KEY=$(openssl rand -hex 24)");
+        let through_another_node = "OUTBOARD_HOME=~/second outboard serve --listen 0
+            id=$(outboard --server http://127.0.0.1:7420 run --json 'Fix it.' | jq -rs 'first.session_id')
+            outboard --server $url diff $id";
+        reader.ends_with(through_another_node).types().ok().prints("+42");
+    },
     commands => |page| {
         let reader = Reader::of(page, &[bash("echo 42 >> answer")]);
         reader.world.write("answer", "42\n");
         reader.types().ok().prints("done");
         assert_eq!(reader.world.read("formatted"), "tidy\n");
+    },
+    console => |page| {
+        // A build may lack the real pages. The console's suite opens those in a browser.
+        let reader = Reader::of(page, &[]).skips("npm ci").has_a_session();
+        let list = r#"curl -fsS -H "X-Api-Key: $OUTBOARD_API_KEY" $url/v1/outboard/sessions"#;
+        let reader = reader.reads("outboard ui", &format!("outboard ui --console ../pages; {list}"));
+        let reader = reader.reads("outboard serve", "kill %1; wait; outboard serve --console ../pages");
+        reader.world.write("../pages/index.html", "A page.");
+        let reader = reader.ends_with("curl -fsS http://127.0.0.1:7420/console/");
+        reader.types().ok().prints("Fix it.").prints("A page.");
     },
     functions => |page| {
         let crm = Server::plain(|_| Reply::ok("application/json", r#"{ "name": "A customer" }"#));
@@ -221,6 +257,15 @@ walks! {
         reader.world.write("outboard.yaml", config);
         reader.types().ok().prints("/mnt/functions/crm/customer.pyi").prints("A customer");
         assert_eq!(crm.requests()[0].target, "/api/customers/7");
+    },
+    images => |page| {
+        let (engine, registry) = (Engine::start(Kind::Docker, 0), Registry::start());
+        let pushed = registry.push("node:20-alpine", &oci::busybox());
+        let build = format!("docker import {:?} app:dev", oci::root_file_system("busybox"));
+        let reader = Reader::of(page, &[]).begins_with(&build).has_docker(&engine);
+        let reader = reader.reads("node:20-alpine", &pushed).reads("image ls", "image ls > ../listed");
+        reader.types().ok();
+        reader.world.shell("cat ../listed").prints(&pushed).prints("app:dev");
     },
     memory => |page| {
         let reader = Reader::of(page, &[bash("echo bad > /mnt/memory/team/MEMORY.md")]);
@@ -232,6 +277,20 @@ walks! {
         let local = Provider::queue([Answer::text("From a local model.")]).keyless();
         let address = local.url().replace("http://127.0.0.1", "localhost");
         Reader::of(page, &[]).reads("localhost:11434", &address).types().ok().prints("a local model");
+    },
+    postgres => |page| {
+        let (server, s3) = (Postgres::start(), S3::start());
+        server.sql("postgres", "DROP ROLE outboard");
+        let (sockets, bucket) = (server.ca().with_file_name(""), s3.bucket());
+        let psql = format!("psql -h {sockets:?} -p {} -U admin -d postgres", server.port());
+        let aws = s3.env(&bucket).into_iter().filter(|(name, _)| name.starts_with("AWS_"));
+        let aws = String::from_iter(aws.map(|(name, value)| format!("{name}={value} ")));
+        let reader = Reader::of(page, &[bash(FIX)]).has_a_database_at(&server).has_a_session();
+        let reader = reader.reads("sudo -u postgres psql", &psql).reads("'…'", &format!("'{PASSWORD}'"));
+        let reader = reader.reads("acme-outboard", &bucket);
+        let reader = reader.reads("AWS_ACCESS_KEY_ID=… AWS_SECRET_ACCESS_KEY=…", &aws);
+        reader.ends_with("OUTBOARD_HOME=~/second outboard diff $first").types().ok().prints("+42");
+        assert!(s3.keys(&bucket).iter().any(|key| key.starts_with("blobs/")));
     },
     remote => |page| {
         let reader = Reader::of(page, &[bash(FIX)]).reads("https://agents.example.com", "http://127.0.0.1:7420");
@@ -248,13 +307,18 @@ walks! {
     sandboxes => |page| drop(Reader::of(page, &[]).types().ok()),
     security => |page| drop(Reader::of(page, &[]).types().ok().prints("✓ host files")),
     server => |page| {
-        // The server's suites have a provider, certificates and PostgreSQL.
-        let reader = Reader::of(page, &[]).skips("--oidc-issuer").skips("--tls-cert").skips("migrate");
-        let reader = reader.reads("/srv/", "$HOME/").reads("/backups/", "$HOME/");
+        // The server's suites have a provider and certificates.
+        let reader = Reader::of(page, &[]).skips("--oidc-issuer").skips("--tls-cert");
+        let server = Postgres::start();
+        let reader = reader.reads("postgres://…", &server.url(&server.database()));
+        let reader = reader.reads("outboard migrate", "kill %1; wait; outboard migrate");
+        let reader = reader.ends_with("outboard --server $url user ls > ../users");
+        let reader = reader.reads("/srv/", "$HOME/").reads("/backups", "$HOME/backups");
         let reader = reader.reads("$HOME/corpus", "'$HOME'/corpus").begins_with("mkdir ~/corpus");
         reader.world.write("token.txt", "a-made-up-token\n");
         reader.types().ok();
         assert!(reader.world.exists("../home/new/server.key"));
+        assert!(reader.world.read("../users").contains("ada"));
     },
     setup => |page| {
         let reader = Reader::of(page, &[]).begins_with("outboard trust; outboard exec -- true");
@@ -267,5 +331,11 @@ walks! {
         reader.world.write(".claude/skills/deploy/SKILL.md", skill);
         reader.types().ok();
         reader.world.shell(&format!("{PRELUDE}outboard show --full $(latest)")).prints("deploy.sh staging");
+    },
+    wasm => |page| {
+        let example = format!("mkdir examples; cp -r {:?} examples", checkout().join("examples/word-count"));
+        let reader = Reader::of(page, &[]).begins_with(&example);
+        reader.world.write("hello.c", "#include <stdio.h>\nint main(int n, char **words) { puts(words[1]); }");
+        assert_eq!(reader.types().ok().out(), "ARG\n3 words in 2 lines\n");
     },
 }
