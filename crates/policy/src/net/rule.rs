@@ -55,7 +55,8 @@ impl HostRule {
     }
 
     pub(super) fn allows(&self, method: &str, path: &str) -> bool {
-        let by_method = self.methods.iter().any(|ours| ours.eq_ignore_ascii_case(method));
+        // To a server `GeT` is another method, and some take any that they do not know for a POST.
+        let by_method = self.methods.iter().any(|ours| ours == method);
         let by_path = || path::is_plain(path) && self.paths.iter().any(|p| path::matches(p, path));
         (self.methods.is_empty() || by_method) && (self.paths.is_empty() || by_path())
     }

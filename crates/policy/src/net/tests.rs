@@ -116,6 +116,7 @@ fn requests_are_judged_by_the_path_as_sent() {
         assert!(!allows("PUT", path), "{path}");
     }
     assert!(allows("PUT", "/upload"));
+    assert!(!allows("GeT", "/pub/") && !allows("get", "/pub/"));
     for path in [
         "/public",
         "/x?/pub/",
