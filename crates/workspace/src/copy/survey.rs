@@ -80,7 +80,8 @@ impl Survey {
             Ok(Some(Arc::new(rules)))
         };
         let mut manifest = Manifest::default();
-        let mut walk = Walk::new(&root, Side::User, &manifest, Scopes::new(rules, &mut open_repo));
+        let mut walk =
+            Walk::new(&root, Side::User, &manifest, 0, Scopes::new(rules, &mut open_repo));
         walk.visit(WORKSPACE, true);
         let update = walk.run()?;
 

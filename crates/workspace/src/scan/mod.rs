@@ -1,6 +1,7 @@
 //! One scanner for the user's directory and for a sandbox's. The host keeps what it last saw in a
 //! [`Manifest`](manifest::Manifest), applies ignore rules itself, and stores only what changed.
 
+mod census;
 pub(crate) mod manifest;
 pub(crate) mod parallel;
 pub(crate) mod path;

@@ -8,6 +8,7 @@ use outboard_core::Hash;
 use outboard_core::blob::BlobWrite;
 use outboard_wire::scan::{Changes, Kind, Listing, Stat};
 
+use super::census::Census;
 use super::manifest::{Dir, Entry, Item, Manifest, seal};
 use super::parallel::{lock, try_each_at};
 use super::path::{self, GIT, SESSION, WORKSPACE};
@@ -37,8 +38,7 @@ pub struct Scanner {
     rules: Rules,
     /// The rules of each repository, by its top, until its git directory changes.
     repos: HashMap<Vec<u8>, Arc<RepoRules>>,
-    /// How many paths each file has. A write shows only in the directory it went through.
-    links: Option<HashMap<u64, u32>>,
+    census: Census,
     /// The last scan failed, and the changes that it had been told of are lost.
     behind: bool,
     warned: HashSet<Hash>,
@@ -55,7 +55,7 @@ struct Plan {
 impl Scanner {
     pub fn new(manifest: Manifest, rules: Rules) -> Scanner {
         let (repos, warned) = Default::default();
-        Scanner { manifest, rules, repos, links: None, behind: false, warned }
+        Scanner { census: Census::of(&manifest), manifest, rules, repos, behind: false, warned }
     }
 
     pub fn checkpoint(
@@ -87,6 +87,7 @@ impl Scanner {
             tree = self.scan(plan, source, blobs, &mut warnings)?.0;
         }
         self.behind = false;
+        debug_assert_eq!(self.census.paths(), Census::of(&self.manifest).paths());
 
         warnings.retain(|warning| self.warned.insert(Hash::of(warning.as_bytes())));
         Ok(Checkpoint { tree, warnings: abridge(warnings) })
@@ -144,7 +145,8 @@ impl Scanner {
     ) -> Result<(Hash, BTreeSet<Vec<u8>>)> {
         let mut open_repo = |top: &[u8]| repo(&mut self.repos, source, top).map(Some);
         let scopes = Scopes::new(&self.rules, &mut open_repo);
-        let mut walk = Walk::new(source, Side::Sandbox, &self.manifest, scopes);
+        let mut walk =
+            Walk::new(source, Side::Sandbox, &self.manifest, self.census.paths(), scopes);
         plan.shallow.iter().for_each(|dir| walk.visit(dir, false));
         plan.deep.iter().for_each(|dir| walk.visit(dir, true));
         plan.listed.into_iter().for_each(|(dir, listing)| walk.accept(&dir, listing));
@@ -220,31 +222,25 @@ impl Scanner {
     }
 
     fn commit(&mut self, update: Update) {
-        let manifest = &mut self.manifest;
-        let links = self.links.get_or_insert_with(|| {
-            let mut links = HashMap::new();
-            manifest.tree_dirs().for_each(|(_, dir)| count_links(&mut links, dir, 1));
-            links
-        });
+        let Scanner { manifest, census, .. } = self;
         for path in &update.removed {
-            manifest.remove_dirs(path).iter().for_each(|dir| count_links(links, dir, -1));
+            manifest.remove_dirs(path).iter().for_each(|dir| census.remove(dir));
         }
         for (path, dir) in update.dirs {
             let has_git = |dir: &Dir| dir.get(GIT).is_some();
             if !has_git(&dir) {
                 self.repos.remove(&path);
             }
-            count_links(links, &dir, 1);
+            census.add(&dir);
             if let Some(old) = manifest.dirs.insert(path, dir) {
-                count_links(links, &old, -1);
+                census.remove(&old);
             }
         }
         self.repos.retain(|top, _| manifest.dirs.contains_key(top));
     }
 
     fn twins(&self, read: &HashMap<u64, Stat>) -> BTreeSet<Vec<u8>> {
-        let links = |inode| self.links.as_ref().and_then(|links| links.get(inode));
-        if read.keys().all(|inode| links(inode).is_none_or(|count| *count < 2)) {
+        if !read.keys().any(|inode| self.census.is_linked(*inode)) {
             return BTreeSet::new();
         }
         let is_stale = |entry: &Entry| {
@@ -264,16 +260,6 @@ pub fn abridge(mut messages: Vec<String>) -> Vec<String> {
         messages.push(format!("and {more} more like these"));
     }
     messages
-}
-
-fn count_links(links: &mut HashMap<u64, u32>, dir: &Dir, change: i32) {
-    for entry in dir.entries.iter().filter(|it| it.stat.kind == Kind::File && it.in_tree()) {
-        let count = links.entry(entry.stat.inode).or_default();
-        *count = count.saturating_add_signed(change);
-        if *count == 0 {
-            links.remove(&entry.stat.inode);
-        }
-    }
 }
 
 fn differs(known: &Dir, listing: &Listing, name: &[u8]) -> bool {

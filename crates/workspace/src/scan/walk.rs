@@ -65,13 +65,14 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    /// `paths` is how many `previous` has. Counting them here would make each step cost as much.
     pub fn new(
         source: &'a dyn Source,
         side: Side,
         previous: &'a Manifest,
+        paths: u64,
         scopes: Scopes<'a>,
     ) -> Walk<'a> {
-        let paths = previous.tree_dirs().map(|(_, dir)| dir.entries.len() as u64).sum();
         let (levels, update) = Default::default();
         Walk {
             source,
