@@ -75,7 +75,7 @@ impl Forwarder {
         head: &mut request::Parts,
     ) -> Result<Option<Arc<Mask>>, Failure> {
         let secrets = route.proxy.secrets();
-        let reveals = route.has_secret() && (self.origin.tls || route.is_local());
+        let reveals = route.reveals_secrets(self.origin.tls);
         let path = head.uri.path();
         let target = match head.uri.query() {
             Some(query) if reveals => {

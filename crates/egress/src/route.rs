@@ -59,8 +59,13 @@ impl Route {
         self.has_secret() || self.rules.restricts()
     }
 
+    /// Whether a request gets real values in place of their placeholders.
+    pub fn reveals_secrets(&self, tls: bool) -> bool {
+        self.has_secret() && (tls || self.is_local())
+    }
+
     /// Whether what is sent never leaves this machine.
-    pub fn is_local(&self) -> bool {
+    fn is_local(&self) -> bool {
         self.upstream().is_none() && self.addresses.iter().all(IpAddr::is_loopback)
     }
 

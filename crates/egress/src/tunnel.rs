@@ -37,7 +37,9 @@ impl Tunnel {
     }
 
     pub async fn run(mut self, mut client: Stream) -> io::Result<()> {
-        if self.route.rules.restricts() {
+        // Raw bytes would pass the rules, and bring back a secret that was sent in the clear.
+        let is_http_only = self.route.rules.restricts() || self.route.reveals_secrets(false);
+        if is_http_only {
             within(HEAD_TIMEOUT, client.peek_more()).await?;
         } else {
             // SMTP, SSH and MySQL servers speak first.
@@ -60,7 +62,7 @@ impl Tunnel {
                 self.converse(Stream::new(opened), true).await;
                 return Ok(());
             }
-        } else if is_http(client.peeked()) || self.route.rules.restricts() {
+        } else if is_http(client.peeked()) || is_http_only {
             self.converse(client, false).await;
             return Ok(());
         }

@@ -72,6 +72,22 @@ fn no_other_host_port_or_plain_connection_gets_the_value() {
 }
 
 #[test]
+fn a_request_that_hardly_looks_like_http_does_not_get_past_the_mask() {
+    let net = Internet::new();
+    let server = Server::plain(|_| Reply::new(200, TOKEN));
+    net.place("localhost", 8080, server.port());
+    let rig = net.proxy(json!(["localhost:8080"]), &["localhost:8080"]);
+    for start in ["get /", "\r\nGET /"] {
+        let mut client = rig.tunnel("localhost:8080");
+        write!(client, "{start} HTTP/1.1\r\nHost: localhost:8080\r\nConnection: close\r\n\r\n")
+            .unwrap();
+        let answer = rest(&mut client);
+        assert_has(&answer, &rig.env["TOKEN"]);
+        assert!(!answer.contains(TOKEN), "{answer}");
+    }
+}
+
+#[test]
 fn a_redirect_carries_only_the_placeholder_on() {
     let net = Internet::new();
     let _api = net.https("api.test", |request| {
