@@ -16,7 +16,7 @@ use outboard_wire::message::{
     Listed, MAX_AHEAD_BYTES, MAX_LISTED, MAX_LISTED_MESSAGE, Reply, Request,
 };
 use outboard_wire::process::Program;
-use outboard_wire::scan::{AreaPath, Changes, Listing};
+use outboard_wire::scan::{AreaPath, Changes, Kind, Listing};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::areas::Areas;
@@ -165,6 +165,7 @@ impl Guest {
                 match changes {
                     Changes::In(listings) => written
                         .into_iter()
+                        .filter(|path| is_small_file(path, &listings))
                         .filter_map(|path| self.read_ahead(path))
                         .try_for_each(|file| channel.send(&file))
                         .and_then(|()| send_listings(&mut channel, listings)),
@@ -226,6 +227,16 @@ impl Guest {
             lock(&self.watcher).watch(&self.areas, &[MemoryLink::dir()]);
         }
     }
+}
+
+/// Merely opening a named pipe would release whoever waits at its other end.
+fn is_small_file(file: &AreaPath, listings: &[(AreaPath, Listing)]) -> bool {
+    let mut parts = file.path.rsplitn(2, |byte| *byte == b'/');
+    let (name, parent) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let listing = listings.iter().find(|(dir, _)| dir.area == file.area && dir.path == parent);
+    let Some((_, Listing::Entries { entries, .. })) = listing else { return false };
+    let found = entries.iter().find(|entry| entry.name == name);
+    found.is_some_and(|it| it.stat.kind == Kind::File && it.stat.size <= MAX_AHEAD_BYTES as u64)
 }
 
 /// What a call writes, which may be a script that uses memory.

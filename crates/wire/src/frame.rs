@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Raised whenever a frame or a message changes shape.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// The most bytes in one piece of a message.
 pub const MAX_PIECE: usize = 64 << 10;
 /// The longest frame: a piece and its header.

@@ -218,4 +218,9 @@ async fn a_few_small_files_that_were_written_come_with_their_listings() {
     assert_eq!(ahead_of("ln -s /etc/passwd new; mv new a").await, [].into());
     assert_eq!(ahead_of("touch f{1..20}").await.len(), MAX_AHEAD);
     assert_eq!(ahead_of("cat f1").await, [].into());
+
+    let waiting = "mkfifo p; cat p & echo one > p; wait; echo two > p &
+                   until grep -q wait_for_partner /proc/$!/wchan || ((++tries > 100)); do sleep .01; done";
+    assert_eq!(ahead_of(waiting).await, [].into());
+    assert_eq!(ok(&sandbox, "timeout 60 cat p").await, "two\n");
 }
