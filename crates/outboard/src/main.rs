@@ -5,6 +5,7 @@ mod browser;
 mod cli;
 mod commands;
 mod credentials;
+mod descriptors;
 mod exit;
 mod files;
 mod signals;
@@ -26,6 +27,7 @@ fn main() {
         _ => {}
     }
     let cli = Cli::from_arguments();
+    descriptors::allow(descriptors::FOR_A_SESSION);
     let manners = cli.manners();
     let mut runtime = match cli.command {
         commands::Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),

@@ -9,21 +9,18 @@ use std::time::Duration;
 
 use outboard_config::parse_duration;
 use outboard_server::{Server, Settings, SignIn, Tls};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::Result;
 use crate::app::{App, variable};
+use crate::descriptors;
 use crate::exit::{Failure, Status};
 use crate::signals::Signals;
 use crate::term::{self, Line, Style};
 
 const SIGN_IN: &str = "Sign-in with OpenID Connect";
 const BACKLOG: u32 = 4096;
-/// Room for every connection and sandbox. Sandboxes inherit it, and some programs close each one.
-const DESCRIPTORS: u64 = 65_536;
-const DESCRIPTORS_OF_A_SANDBOX: u64 = 10;
 
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 
@@ -145,7 +142,7 @@ impl Args {
             ));
         }
         LOGS_JSON.store(app.json, Ordering::Relaxed);
-        raise_descriptors();
+        descriptors::allow(descriptors::FOR_A_SERVER);
 
         let (signals, mut listen, is_private) = (Signals::listen()?, self.listen, self.private);
         let mut settings = self.settings()?;
@@ -195,7 +192,7 @@ impl Args {
             sandbox_domain: self.sandbox_domain,
             capacity: self.capacity.get(),
             queue: self.queue,
-            sandboxes: self.sandboxes.min(room_for_sandboxes()),
+            sandboxes: self.sandboxes.min(descriptors::room_for_sandboxes()),
             sandboxes_per_user: self.sandboxes_per_user,
             pool: self.pool.into(),
             linger: self.linger,
@@ -210,19 +207,6 @@ impl Args {
             log_request: |request| log("info", "request", request),
         })
     }
-}
-
-/// As far as the hard limit lets it.
-fn raise_descriptors() {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let current = current.map(|now| now.max(DESCRIPTORS).min(maximum.unwrap_or(u64::MAX)));
-    _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
-}
-
-/// A quarter of the descriptors stays for connections and sessions.
-fn room_for_sandboxes() -> usize {
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (descriptors / 4 * 3 / DESCRIPTORS_OF_A_SANDBOX) as usize
 }
 
 pub fn listen_on(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {

@@ -57,6 +57,15 @@ fn a_shell_loop_keeps_its_input() {
 }
 
 #[test]
+fn many_connections_do_not_use_up_outboards_descriptors() {
+    let hold = r"for n in {1..200}; do exec {fd}<> /dev/tcp/127.0.0.1/61080; done
+                 printf 'GET http://unlisted.test/ HTTP/1.0\r\n\r\n' >&$fd; timeout 30 head -n 1 <&$fd";
+    let world = World::new().file("hold.sh", hold);
+    let answer = world.shell("ulimit -Sn 128; $OUTBOARD exec -- bash hold.sh").ok().out();
+    assert!(answer.contains(" 403 "), "{answer}");
+}
+
+#[test]
 fn a_signal_ends_the_command() {
     for (signal, code) in [(Signal::TERM, 143), (Signal::INT, 130)] {
         let world = World::new();
