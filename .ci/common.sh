@@ -88,8 +88,16 @@ need_s3() {
   conda_install weed seaweedfs=4.18
 }
 
+# The console needs 20.19, and Debian 12 has 18.
 need_node() {
-  apt_provide npm npm
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/outboard-ci/node version
+  version=$(node --version 2> /dev/null || true)
+  command -v npm > /dev/null && printf '%s\n' v20.19 "$version" | sort --version-sort --check=quiet && return
+  in_turn conda create_prefix node "$prefix" nodejs=22
+  # Only these, so that what the package depends on does not hide the system's programs.
+  mkdir -p "$prefix/only"
+  in_turn conda ln -sf "$prefix"/bin/{node,npm,npx} "$prefix/only"
+  export PATH=$prefix/only:$PATH
 }
 
 # What the console's linters and browser tests need.
