@@ -29,6 +29,9 @@ pub fn exec() {
         || paced(&mut command(&world, &format!("bwrap {BUBBLEWRAP} true")), pause),
     );
     row("`outboard exec -- true`, the whole process", ours, "bubblewrap", theirs, Some(1.5));
+    let flusher = Flusher::new(&world);
+    let flush = median((0..50).map(|_| time(|| flusher.flush())));
+    row("the same", ours, "bubblewrap and two flushes", theirs + 2 * flush, Some(1.0));
 }
 
 /// An OCI bundle that runs `true` on busybox.

@@ -47,7 +47,7 @@ pub fn step() {
     let early = || median(Timeline::run(&world, &world.script_of(json!(steps(100)))).steps());
     let (ours, theirs) = alternate(ROUNDS, early, || floor(&world));
     let what = "a Bash step that changes one of 50,000 files";
-    row(what, ours, "`bash -c` and two flushes", theirs, Some(1.5));
+    row(what, ours, "`bash -c` and two flushes", theirs, Some(1.2));
 
     let long = [4_950].into_iter().chain([100; ROUNDS]).flat_map(steps).collect();
     let id = Timeline::run(&world, &world.script_of(long)).id().to_owned();
