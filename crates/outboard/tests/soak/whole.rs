@@ -55,7 +55,12 @@ fn check_session<'a>(
     let present = rig.laptop.run(&["show", "--json", id]).ok().lacks(TOKEN);
     let appended = effects(&present).filter(|(kind, _)| !["memory", "request"].contains(kind));
     let appended = appended.fold("listed".to_owned(), |all, (_, word)| format!("{all} {word}"));
-    assert!(listed == appended, "{session} has `{listed}`, and its log `{appended}`{present}");
+    // A command that was killed, in a sandbox that lived on, may have done its work or not.
+    let killed = present.all("tool_result").into_iter().filter(|it| it["exit_code"] == 137);
+    let killed = Vec::from_iter(killed.map(|it| it["input"].to_string()));
+    let is_sure = |word: &&str| !killed.iter().any(|input| input.contains(&format!("{word} >>")));
+    let is_whole = listed.split(' ').filter(is_sure).eq(appended.split(' ').filter(is_sure));
+    assert!(is_whole, "{session} has `{listed}`, and its log `{appended}`{present}");
 
     let all = rig.laptop.run(&["show", "--json", "--all", id]).ok();
     let messages = all.all("message");
