@@ -1,6 +1,7 @@
 //! What is known about a directory tree: for each path its `stat`, and what it then held.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use outboard_core::Hash;
 use outboard_core::blob::BlobWrite;
@@ -82,6 +83,18 @@ impl Entry {
         let tick = if stat.ctime % SECOND == 0 { 2 * SECOND } else { 0 };
         let unsure = stat.ctime.saturating_add(tick) >= listed_at;
         Entry { name, stat, item, origin: None, unsure, present: false }
+    }
+
+    /// Before a file is read. A large one is not worth reading twice, so its tick is waited out:
+    /// a write is then either in what is read, or has moved its times.
+    pub fn outwait_tick(&mut self) {
+        const LARGE: u64 = 32 << 20;
+        // Twice the longest of Linux's.
+        const TICK: Duration = Duration::from_millis(20);
+        if self.unsure && self.stat.size >= LARGE && self.stat.ctime % SECOND != 0 {
+            std::thread::sleep(TICK);
+            self.unsure = false;
+        }
     }
 
     /// One that is on no disk yet.

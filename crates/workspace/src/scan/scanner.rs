@@ -191,6 +191,7 @@ impl Scanner {
                     && before.in_tree()
                     && before.item != Item::Unread
             });
+            entry.outwait_tick();
             let cause = match fetch(source, &path, &entry.stat, blobs) {
                 Ok(item) => {
                     entry.item = item;

@@ -125,6 +125,26 @@ fn a_lost_sandbox_is_an_error_and_not_an_unreadable_file() {
 }
 
 #[test]
+fn a_large_file_written_as_it_was_listed_is_read_once_unless_its_tick_is_long() {
+    let other_text: Open = || Ok(Box::new(b"next".as_slice()));
+    for (ctime, expected) in [(5, "text"), (1_000_000_000, "next")] {
+        let world = World::new("");
+        let mut session = world.begin();
+        let list = |_: &[u8]| {
+            let stat =
+                Stat { kind: Kind::File, mode: 0o644, size: 1 << 30, mtime: 5, ctime, inode: 1 };
+            Listing::Entries {
+                listed_at: ctime,
+                entries: vec![DirEntry { name: "f".into(), stat }],
+            }
+        };
+        scan(&world, &mut session, list, SOME_TEXT).unwrap();
+        let tree = scan(&world, &mut session, list, other_text).unwrap().tree;
+        assert_eq!(world.files(tree)["f"], expected);
+    }
+}
+
+#[test]
 fn a_file_written_as_it_was_listed_is_read_again() {
     let world = World::new("");
     let mut session = world.begin();
