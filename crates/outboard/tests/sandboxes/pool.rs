@@ -71,7 +71,8 @@ fn a_sandbox_that_died_in_the_pool_is_passed_over() {
     let server = Server::start(World::new(), &["--pool", "2"]);
     server.admin.sandbox(json!({})).kill().done();
     for monitor in wait_for(&server, 2) {
-        let guest = eventually("a guest", || children(monitor).pop());
+        // A later child only makes a user namespace, and leaves.
+        let guest = eventually("a guest", || children(monitor).first().copied());
         _ = rustix::process::kill_process(
             rustix::process::Pid::from_raw(guest as i32).unwrap(),
             Signal::KILL,
