@@ -322,11 +322,6 @@ impl Db for Connection {
         self.queue_statement(sql, params, None)
     }
 
-    /// To the server and to the driver, a statement costs more than the row that it inserts.
-    fn rows_at_once(&self) -> usize {
-        8
-    }
-
     fn execute_each(&self, sql: &str, sets: &[Vec<Param>]) -> Outcome<u64> {
         let Some(first) = sets.first() else { return Ok(0) };
         let statement = self.prepare(sql, first)?;

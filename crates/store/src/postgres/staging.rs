@@ -259,11 +259,10 @@ impl Upload {
         db.send("SELECT pg_advisory_xact_lock_shared(?1)", &params![server.key(Key::Sweep)])?;
         blobs::require(db, tenant, &self.found)?;
         let slots = self.shipped.claim(db, tenant)?;
-        let into = "blobs (tenant, hash, principal, bundle, data, pack, start, size)";
-        let heal = "ON CONFLICT (tenant, hash) DO UPDATE SET data = excluded.data, pack = excluded.pack,
-                    start = excluded.start, size = excluded.size, damaged = FALSE WHERE blobs.damaged";
-        let row = |&blob: &Staged| {
-            let (hash, place, _) = blob;
+        let sql = "INSERT INTO blobs (tenant, hash, principal, bundle, data, pack, start, size)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (tenant, hash) DO UPDATE
+                   SET data = ?5, pack = ?6, start = ?7, size = ?8, damaged = FALSE WHERE blobs.damaged";
+        for blob @ (hash, place, _) in self.missing(db, tenant)? {
             let slot = slots.get(&hash);
             let data = if slot.is_some() { Vec::new() } else { self.stored(blob)? };
             let mut row = params![tenant, hash, principal, place.bundle, data];
@@ -272,14 +271,9 @@ impl Upload {
                 slot.map(|slot| slot.start),
                 slot.map(|slot| slot.size)
             ]);
-            Ok(row)
-        };
-        let missing = self.missing(db, tenant)?;
-        // A large blob goes alone, so that little is in memory at once.
-        let runs = missing.chunk_by(|one, next| one.1.bundle.and(next.1.bundle).is_some());
-        runs.flat_map(|run| run.chunks(db.rows_at_once())).try_for_each(|few| {
-            db.insert(into, &few.iter().map(row).collect::<Outcome<Vec<_>>>()?, heal)
-        })
+            db.send(sql, &row)?;
+        }
+        Ok(())
     }
 
     /// After the commit: the stages read these blobs from the server, and do not send them again.

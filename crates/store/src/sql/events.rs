@@ -113,7 +113,11 @@ pub(crate) fn insert(db: &dyn Db, tenant: &str, rows: &[NewRow]) -> Outcome<()> 
             header.id.session,
         ]
     });
-    db.insert(&format!("events (tenant, {COLUMNS})"), &Vec::from_iter(rows), "")
+    let sql = format!(
+        "INSERT INTO events (tenant, {COLUMNS})
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)"
+    );
+    db.send_each(&sql, &rows.collect::<Vec<_>>())
 }
 
 /// The chain hash of an event that can be branched from.

@@ -67,24 +67,6 @@ pub(crate) trait Db {
         sets.iter().try_for_each(|params| self.send(sql, params))
     }
 
-    /// Sends `INSERT INTO {into} VALUES … {on_conflict}` for rows that differ in their keys.
-    fn insert(&self, into: &str, rows: &[Vec<Param>], on_conflict: &str) -> Outcome<()> {
-        rows.chunks(self.rows_at_once()).try_for_each(|rows| {
-            let mut numbers = 1..;
-            let values = rows.iter().map(|row| {
-                let places = numbers.by_ref().take(row.len()).map(|number| format!("?{number}"));
-                format!("({})", Vec::from_iter(places).join(", "))
-            });
-            let values = Vec::from_iter(values).join(", ");
-            self.send(&format!("INSERT INTO {into} VALUES {values} {on_conflict}"), &rows.concat())
-        })
-    }
-
-    /// How many rows one statement inserts. Each count is a statement to prepare.
-    fn rows_at_once(&self) -> usize {
-        1
-    }
-
     /// Runs one statement for each set of parameters, in order. A database across a network sends
     /// them without waiting for each answer.
     fn execute_each(&self, sql: &str, sets: &[Vec<Param>]) -> Outcome<u64> {
