@@ -1,15 +1,14 @@
 //! The socket on which a guest that runs on our kernel introduces itself, before anything else runs.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use outboard_sandbox::{Limiter, send_descriptor};
+use outboard_plan::pass;
+use outboard_sandbox::Limiter;
 use outboard_wire::container::Welcome;
 use outboard_wire::frame;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::{UnixListener, UnixStream};
@@ -60,7 +59,7 @@ impl Line {
             let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
             Some(Process { pid: pid.as_raw_pid() as u32, pidfd })
         });
-        let cgroup = socket.async_io(Interest::READABLE, || receive(&socket)).await?;
+        let cgroup = socket.async_io(Interest::READABLE, || pass::receive(&socket)).await?;
         Ok((Caller { socket, process }, Cgroup::new(cgroup)))
     }
 }
@@ -84,18 +83,6 @@ impl Caller {
         let Some((limiter, process)) = watched else { return Ok(()) };
         let (to_guest, to_warden) = std::os::unix::net::UnixStream::pair()?;
         limiter.admit(process.pid, to_guest.into()).await?;
-        send_descriptor(&self.socket, &to_warden.into())
+        pass::send(&self.socket, to_warden)
     }
-}
-
-fn receive(socket: &UnixStream) -> io::Result<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, flags)?;
-    let fd = ancillary.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-        _ => None,
-    });
-    fd.ok_or_else(|| io::Error::other("no descriptor came"))
 }

@@ -8,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use outboard_sandbox::{LaunchError, asynchronous, executable, send_descriptor};
+use outboard_plan::pass;
+use outboard_sandbox::{LaunchError, asynchronous, executable};
 use outboard_wire::container::{News, REAPER, Remains};
 use outboard_wire::frame;
 use tokio::io::AsyncReadExt;
@@ -67,7 +68,7 @@ impl Reaper {
 
     pub fn entrust(&self, guest: &OwnedFd) {
         self.tell(News::Guest);
-        let _ = send_descriptor(&self.control, guest);
+        let _ = pass::send(&self.control, guest);
     }
 
     /// Returns once the container is gone, or dead with its engine away, or after [`PATIENCE`].

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
+use outboard_plan::pass;
 use outboard_wire::frame;
 use outboard_wire::launch::MAX_CONTROL;
 use outboard_wire::limits::{Instruction, Terms};
@@ -14,7 +15,6 @@ use rustix::io::Errno;
 use rustix::net::SendFlags;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::launch::pass;
 use crate::sys;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! What a native sandbox sees, and what holds its limits.
+//! What a native sandbox sees, what holds its limits, and how its launcher is handed descriptors.
 //!
 //! It is worked out on the machine where the sandbox runs: by Outboard, or on a remote host by the
 //! guest. So this crate is small and has no async runtime.
@@ -14,6 +14,7 @@ mod image;
 pub mod limits;
 pub mod loan;
 mod memory;
+pub mod pass;
 mod plan;
 mod spec;
 mod system;

@@ -18,7 +18,7 @@ pub use client::{
 };
 pub use launcher::{Gauge, Instance, Launcher};
 pub use limits::{Limiter, Limits};
-pub use native::{Native, Sandbox, asynchronous, send_descriptor};
+pub use native::{Native, Sandbox, asynchronous};
 pub use outboard_plan::limits::{Enforcement, Usage};
 pub use outboard_plan::{
     ACCOUNT_HOME, Cause, Environment, Filter, Grants, Image, LaunchError, MemoryDir, Mounts, Root,

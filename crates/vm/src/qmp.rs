@@ -1,13 +1,11 @@
 //! QEMU's control protocol: a line of JSON for each command, answer and event.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::io;
 use std::time::Duration;
 
+use outboard_plan::pass;
 use outboard_sandbox::Patience;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
@@ -89,17 +87,9 @@ impl Qmp {
         timeout(Patience::default().slow, exchange).await?
     }
 
-    /// A command is short enough to go whole or not at all.
     async fn send(&self, bytes: &[u8], file: Option<&File>) -> io::Result<()> {
         let stream = self.stream.get_ref();
-        let attempt = || {
-            let fds = file.map(|file| [file.as_fd()]);
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut ancillary = SendAncillaryBuffer::new(&mut space);
-            fds.iter().for_each(|fds| _ = ancillary.push(SendAncillaryMessage::ScmRights(fds)));
-            Ok(sendmsg(stream, &[IoSlice::new(bytes)], &mut ancillary, SendFlags::NOSIGNAL)?)
-        };
-        stream.async_io(Interest::WRITABLE, attempt).await.map(drop)
+        stream.async_io(Interest::WRITABLE, || pass::send_with(stream, bytes, file)).await
     }
 
     async fn receive(&mut self) -> io::Result<Value> {

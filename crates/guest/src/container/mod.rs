@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
 
+use outboard_plan::pass;
 use outboard_wire::container::{BOOT_ID, KEPT_HOME, Setup, Welcome};
 use outboard_wire::frame;
 use outboard_wire::launch::{MAX_CONTROL, Mount, What};
@@ -20,7 +21,7 @@ use rustix::process::DumpableBehavior;
 
 use self::copy::Purpose;
 use crate::bounds::Bounds;
-use crate::launch::{pass, seccomp};
+use crate::launch::seccomp;
 use crate::mirror::Doors;
 use crate::{serve, sys};
 

@@ -13,13 +13,14 @@ use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use outboard_plan::pass;
 use outboard_wire::container::{News, Remains};
 use outboard_wire::frame;
 use outboard_wire::launch::MAX_CONTROL;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, pidfd_send_signal};
 
-use crate::launch::{pass, silence};
+use crate::launch::silence;
 use crate::sys;
 
 /// How long to wait for an engine that is away. What is left then stays recorded, for a sweep.

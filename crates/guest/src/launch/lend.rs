@@ -6,13 +6,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
+use outboard_plan::pass;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::retry_on_intr;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::move_into_link_name_space;
 
-use super::pass;
 use crate::sys;
 
 /// A sandbox's user and mount namespaces, in the order in which to join them.

@@ -9,7 +9,6 @@ mod image;
 mod layer;
 mod lend;
 mod monitor;
-pub mod pass;
 mod root;
 mod scratch;
 pub mod seccomp;
@@ -21,6 +20,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
+use outboard_plan::pass;
 use outboard_wire::frame;
 use outboard_wire::launch::{
     CREATE_NAMESPACES, Failure, HOSTNAME, MAX_CONTROL, Plan, Report, Stage,

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use outboard_plan::pass;
 use outboard_wire::frame;
 use outboard_wire::launch::{MAX_CONTROL, Order, Report};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -14,7 +15,6 @@ use rustix::process::{
 };
 
 use super::lend::Lender;
-use super::pass;
 
 /// Dropping it kills the sandbox, waits until it is dead, and only then lets the lock go.
 pub struct Monitor {

@@ -8,7 +8,7 @@ use std::process::Child;
 use std::sync::mpsc;
 use std::thread;
 
-use outboard_plan::{Host, LaunchError, Spec, loan};
+use outboard_plan::{Host, LaunchError, Spec, loan, pass};
 use outboard_wire::frame::{self, MAX_FRAME};
 use outboard_wire::launch::{LAUNCH, MAX_CONTROL, Order, Report};
 use outboard_wire::remote::{SandboxId, Up};
@@ -16,7 +16,6 @@ use rustix::net::RecvFlags;
 
 use super::send;
 use super::warden::Warden;
-use crate::launch::pass;
 
 /// Dropping it kills the sandbox, and waits until every process in it is dead.
 pub struct Sandbox {

@@ -7,12 +7,10 @@ use std::path::Path;
 use std::thread;
 
 use outboard_plan::limits::{Placement, check, enforcement, weaker};
-use outboard_plan::{Host, LaunchError, Spec};
+use outboard_plan::{Host, LaunchError, Spec, pass};
 use outboard_wire::frame;
 use outboard_wire::launch::MAX_CONTROL;
 use outboard_wire::limits::{Charter, Limits, Order, Reading, Tally, WARDEN};
-
-use crate::launch::pass;
 
 pub struct Warden {
     control: UnixStream,

@@ -18,6 +18,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use outboard_plan::pass;
 use outboard_wire::frame;
 use outboard_wire::launch::MAX_CONTROL;
 use outboard_wire::limits::{Charter, Order, Reading, Terms};
@@ -25,7 +26,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
 use self::watchdog::Watchdog;
-use crate::launch::pass;
 use crate::sys;
 
 /// How far past `pids` the kernel lets commands go where the watchdog enforces it, so that they

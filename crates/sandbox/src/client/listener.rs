@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use outboard_wire::frame::{self, MAX_PIECE};
 use outboard_wire::message::{Reply, Request};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::either::Either;
 
 use super::{Connection, Guest, Lost};
 
@@ -22,13 +23,10 @@ pub const MAX_RELAYED: usize = 256;
 /// The pause after running out of descriptors or memory.
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+pub type Duplex = Either<TcpStream, DuplexStream>;
 
 pub struct Listener {
     guest: Guest,
-    ports: Vec<u16>,
     /// Empty if the guest listens.
     sockets: Vec<TcpListener>,
     places: Arc<Semaphore>,
@@ -47,6 +45,10 @@ enum Way {
 }
 
 impl Guest {
+    pub(super) fn leads_out(&self, port: u16) -> bool {
+        self.0.exits.get().is_some_and(|exits| exits.contains(&port))
+    }
+
     /// Listens on these loopback ports for as long as the sandbox lives. Works once. `sockets` are
     /// those that its launcher opened on them, if it did.
     pub async fn listen(
@@ -56,14 +58,14 @@ impl Guest {
     ) -> Result<io::Result<Listener>, Lost> {
         self.0.exits.get_or_init(|| ports.clone());
         if sockets.is_empty() {
-            match self.ask_quick(&frame::encode(&Request::Listen(ports.clone()))).await? {
+            match self.ask_quick(&frame::encode(&Request::Listen(ports))).await? {
                 (Reply::Done, _) => {}
                 (Reply::Failed(error), _) => return Ok(Err(error.into())),
                 (_, channel) => return Err(channel.wrong_reply()),
             }
         }
         let places = Arc::new(Semaphore::new(MAX_RELAYED));
-        Ok(Ok(Listener { guest: self.clone(), ports, sockets, places }))
+        Ok(Ok(Listener { guest: self.clone(), sockets, places }))
     }
 }
 
@@ -106,7 +108,7 @@ impl Listener {
         let mut channel = self.guest.0.link.open()?;
         channel.sender.send(&frame::encode(&Request::Accept)).await?;
         match channel.receive(MAX_PIECE).await? {
-            Reply::Accepted { port } if self.ports.contains(&port) => {
+            Reply::Accepted { port } if self.guest.leads_out(port) => {
                 Ok((port, Way::Relayed(Connection(channel))))
             }
             Reply::Accepted { .. } => {
@@ -124,11 +126,11 @@ impl Client {
     }
 
     /// Gives `server` the client's byte stream. It is dropped if the sandbox ends first.
-    pub async fn serve<F: Future<Output = ()>>(self, server: impl FnOnce(Box<dyn Duplex>) -> F) {
+    pub async fn serve<F: Future<Output = ()>>(self, server: impl FnOnce(Duplex) -> F) {
         match self.way {
-            Way::Relayed(connection) => connection.serve(|stream| server(Box::new(stream))).await,
+            Way::Relayed(connection) => connection.serve(|it| server(Either::Right(it))).await,
             Way::Direct(stream, guest) => tokio::select! {
-                () = server(Box::new(stream)) => {}
+                () = server(Either::Left(stream)) => {}
                 _ = guest.lost() => {}
             },
         }

@@ -20,7 +20,7 @@ impl Guest {
     /// Connects to a server inside, which then has the part of the client in [`Connection::serve`].
     pub async fn dial(&self, port: u16) -> Result<io::Result<Connection>, Lost> {
         // That would lend the session's secrets to whoever connects, or make a loop.
-        if self.0.exits.get().is_some_and(|exits| exits.contains(&port)) {
+        if self.leads_out(port) {
             let reason = "that port leads out of the sandbox, through the proxy";
             return Ok(Err(io::Error::other(reason)));
         }

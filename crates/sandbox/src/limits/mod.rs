@@ -11,6 +11,7 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use outboard_plan::limits::{Enforcement, Placement, Usage, check, enforcement};
+use outboard_plan::pass;
 use outboard_wire::frame;
 pub use outboard_wire::limits::Limits;
 use outboard_wire::limits::{Charter, Order, Reading, Tally, WARDEN};
@@ -20,7 +21,7 @@ use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::native::{asynchronous, read_message, send_descriptor};
+use crate::native::{asynchronous, read_message};
 use crate::{Cause, Gauge, LaunchError, Lost, Native, Patience};
 
 /// When the last clone and the last of its sandboxes are gone, the warden cleans up and ends.
@@ -138,7 +139,7 @@ impl Limiter {
         let exchange = tokio::spawn(async move {
             let mut control = shared.control.lock().await;
             control.write_all(&message).await?;
-            descriptor.iter().try_for_each(|fd| send_descriptor(&*control, fd))?;
+            descriptor.iter().try_for_each(|fd| pass::send(&*control, fd))?;
             Ok(read_message::<Reading>(&mut control).await??)
         });
         timeout(Patience::default().slow, exchange).await??

@@ -3,7 +3,6 @@
 //! The host decides everything, as a [`Plan`]. The guest executable carries it out.
 
 mod beside;
-mod descriptors;
 mod instance;
 
 use std::ffi::OsString;
@@ -15,19 +14,17 @@ use std::os::unix::net::UnixStream as StdStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use outboard_plan::{Host, Image, LaunchError, System, loan};
+use outboard_plan::{Host, Image, LaunchError, System, loan, pass};
 use outboard_wire::frame;
 use outboard_wire::launch::{LAUNCH, MAX_CONTROL, Order, Plan, Report};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, UnixStream};
 use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::beside::Loan;
-use self::descriptors::receive_listeners;
-pub use self::descriptors::send_descriptor;
 use crate::{Guest, Limiter, Lost, Patience, Spec, executable};
 
 #[derive(Clone)]
@@ -137,7 +134,7 @@ impl Native {
             std::fs::set_permissions(&plan.dir, PermissionsExt::from_mode(0o700))
                 .map_err(|error| LaunchError::io("make the working copy private", error))?;
         }
-        let lock_sent = send_descriptor(&control, &spec.mounts.lock);
+        let lock_sent = pass::send(&control, &spec.mounts.lock);
         let mut control = asynchronous(control).map_err(failed)?;
         let link = asynchronous(link).map_err(failed)?;
 
@@ -148,11 +145,10 @@ impl Native {
         let handshake = async {
             // A launcher that failed early has closed its end, and its report says more than this.
             let sent = lock_sent.and(control.write_all(&frame::prefixed(&plan)).await);
-            let sent = sent.and_then(|()| {
-                to_warden.map_or(Ok(()), |socket| send_descriptor(&control, &socket.into()))
-            });
-            let sent = sent
-                .and_then(|()| loan.map_or(Ok(()), |loan| send_descriptor(&control, &loan.socket)));
+            let sent =
+                sent.and_then(|()| to_warden.map_or(Ok(()), |socket| pass::send(&control, socket)));
+            let sent =
+                sent.and_then(|()| loan.map_or(Ok(()), |loan| pass::send(&control, &loan.socket)));
             let pid = match read_report(&mut control).await {
                 Ok(Report::Started(pid)) => pid,
                 Ok(Report::Failed(failure)) => return Err(LaunchError::diagnose(failure)),
@@ -238,7 +234,7 @@ impl Sandbox {
         // A task of its own, so that a cancelled caller leaves no answer for the next to read.
         let exchange = tokio::spawn(async move {
             control.write_all(&frame::prefixed(&order)).await?;
-            socket.map_or(Ok(()), |socket| send_descriptor(&*control, &socket))?;
+            socket.map_or(Ok(()), |socket| pass::send(&*control, &socket))?;
             read_report(&mut control).await
         });
         match timeout(Patience::default().quick, exchange).await {
@@ -251,6 +247,15 @@ impl Sandbox {
 pub fn asynchronous(stream: StdStream) -> io::Result<UnixStream> {
     stream.set_nonblocking(true)?;
     UnixStream::from_std(stream)
+}
+
+/// Reads up to a byte that carries nothing, or to the end of a launcher that has failed.
+async fn receive_listeners(link: &UnixStream) -> io::Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    while let Some(socket) = link.async_io(Interest::READABLE, || pass::receive_any(link)).await? {
+        listeners.push(TcpListener::from_std(socket.into())?);
+    }
+    Ok(listeners)
 }
 
 async fn read_report(control: &mut UnixStream) -> io::Result<Report> {

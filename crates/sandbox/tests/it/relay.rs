@@ -28,7 +28,7 @@ async fn each_direction_carries_its_bytes_exactly_and_ends_by_itself() {
             let connection = listener.accept().await.unwrap();
             assert_eq!(connection.port(), 80);
             let mut received = Vec::new();
-            let exchange = async |mut client: Box<dyn Duplex>| {
+            let exchange = async |mut client: Duplex| {
                 client.write_all(&sent).await.unwrap();
                 client.shutdown().await.unwrap();
                 client.read_to_end(&mut received).await.unwrap();
@@ -46,7 +46,7 @@ async fn each_direction_carries_its_bytes_exactly_and_ends_by_itself() {
 async fn a_last_answer_arrives_though_its_server_has_gone() {
     both_ways(async |sandbox, listener| {
         let server = async {
-            let answer = async |mut client: Box<dyn Duplex>| {
+            let answer = async |mut client: Duplex| {
                 client.write_all(&[b'x'; 700_000]).await.unwrap();
             };
             listener.accept().await.unwrap().serve(answer).await;
@@ -61,8 +61,12 @@ async fn a_last_answer_arrives_though_its_server_has_gone() {
 async fn a_stalled_connection_holds_up_only_itself_and_ends_with_its_client() {
     both_ways(async |sandbox, listener| {
         let client = spawn(&sandbox, shell("sleep 1000 < /dev/tcp/127.0.0.1/80")).await;
-        let flood = async |mut client: Box<dyn Duplex>| {
+        let flood = async |mut client: Duplex| {
             tokio::io::copy(&mut tokio::io::repeat(0), &mut client).await.unwrap_err();
+            // A socket tells its server by that error. A relay also drops it, wherever it waits.
+            if matches!(client, Duplex::Right(_)) {
+                std::future::pending().await
+            }
         };
         let serving = tokio::spawn(listener.accept().await.unwrap().serve(flood));
         assert_eq!(ok(&sandbox, "echo alive").await, "alive\n");
