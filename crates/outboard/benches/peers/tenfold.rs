@@ -7,15 +7,18 @@ use crate::repository;
 use crate::steps::changing_calls;
 use crate::support::{World, bash, json, turn};
 
-type Times = Vec<(&'static str, Duration)>;
+/// Each with the most that its ratio may be.
+type Times = Vec<(&'static str, f64, Duration)>;
 
 /// Ten times the cost, and half again for the noise of single runs.
-const MOST: f64 = 15.0;
+const LINEAR: f64 = 15.0;
+/// For work that is the same at any size, and so short that one run of it is noisy.
+const FLAT: f64 = 3.0;
 
 fn compare(usual: usize, unit: &str, work: fn(usize) -> Times) {
-    for ((what, small), (_, large)) in work(usual).into_iter().zip(work(usual * 10)) {
+    for ((what, most, small), (.., large)) in work(usual).into_iter().zip(work(usual * 10)) {
         let (what, peer) = (format!("{what}, {} {unit}", usual * 10), format!("at {usual}"));
-        row(&what, large, &peer, small, Some(MOST));
+        row(&what, large, &peer, small, Some(most));
     }
 }
 
@@ -37,15 +40,15 @@ pub fn files() {
         let next = Timeline::run(&world, &world.script(&calls));
         let (steps, id) = (next.steps(), next.id());
         vec![
-            ("a first session ready", first),
-            ("the next session ready", next.first_result()),
-            ("a Bash step", median(steps[..30].iter().copied())),
-            ("a Grep step", steps[30]),
-            ("a Glob step", steps[31]),
-            ("`diff`", timed(&world, &["diff", id])),
-            ("`apply`", timed(&world, &["apply", id])),
-            ("`export`", timed(&world, &["export", id, "-o", "../export"])),
-            ("`gc`", timed(&world, &["gc"])),
+            ("a first session ready", LINEAR, first),
+            ("the next session ready", LINEAR, next.first_result()),
+            ("a Bash step", FLAT, median(steps[..30].iter().copied())),
+            ("a Grep step", LINEAR, steps[30]),
+            ("a Glob step", LINEAR, steps[31]),
+            ("`diff`", FLAT, timed(&world, &["diff", id])),
+            ("`apply`", FLAT, timed(&world, &["apply", id])),
+            ("`export`", LINEAR, timed(&world, &["export", id, "-o", "../export"])),
+            ("`gc`", LINEAR, timed(&world, &["gc"])),
         ]
     });
 }
@@ -59,14 +62,14 @@ pub fn steps() {
         let session = Timeline::run(&world, &model);
         let (id, late) = (session.id(), (count - 10).to_string());
         vec![
-            ("the session", session.end()),
-            ("`resume`", timed(&world, &["resume", id, "More."])),
-            ("`show`", timed(&world, &["show", id])),
-            ("`audit`", timed(&world, &["audit", id])),
-            ("`export`", timed(&world, &["export", id, "-o", "../export"])),
-            ("`replay`", timed(&world, &["replay", id])),
-            ("`fork`", timed(&world, &["fork", id, "--at", &late])),
-            ("`gc`", timed(&world, &["gc"])),
+            ("the session", LINEAR, session.end()),
+            ("`resume`", LINEAR, timed(&world, &["resume", id, "More."])),
+            ("`show`", LINEAR, timed(&world, &["show", id])),
+            ("`audit`", LINEAR, timed(&world, &["audit", id])),
+            ("`export`", LINEAR, timed(&world, &["export", id, "-o", "../export"])),
+            ("`replay`", LINEAR, timed(&world, &["replay", id])),
+            ("`fork`", LINEAR, timed(&world, &["fork", id, "--at", &late])),
+            ("`gc`", LINEAR, timed(&world, &["gc"])),
         ]
     });
 }
@@ -89,10 +92,10 @@ pub fn file() {
         let session = Timeline::run(&world, &world.script(&calls));
         let steps = session.steps();
         vec![
-            ("a step that writes a file", steps[0]),
-            ("one that appends to it", steps[1]),
-            ("one that leaves it alone", steps[2]),
-            ("`apply`", timed(&world, &["apply", session.id()])),
+            ("a step that writes a file", LINEAR, steps[0]),
+            ("one that appends to it", LINEAR, steps[1]),
+            ("one that leaves it alone", FLAT, steps[2]),
+            ("`apply`", LINEAR, timed(&world, &["apply", session.id()])),
         ]
     });
 }
