@@ -5,13 +5,14 @@
 
 use std::sync::LazyLock;
 
-use outboard_sandbox::{Command, Guest, Output, Patience, ProcessEvent, Program};
+use outboard_sandbox::{Command, Download, Guest, Output, Patience, ProcessEvent, Program};
 use outboard_wire::file::{FileCall, ReadInput};
 use outboard_wire::frame::{self, Body, Frame, VERSION};
-use outboard_wire::memory::Occasion;
+use outboard_wire::memory::{Occasion, Put, Setup};
 use outboard_wire::scan::{Area, AreaPath};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 
 /// Its clock jumps to each timeout, so a call that hangs is one with none.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -36,28 +37,54 @@ async fn run(guest: &Guest, output: Output) -> Option<()> {
     None
 }
 
+async fn drain(mut download: Download) -> Option<()> {
+    let (size, mut got) = (download.left(), 0);
+    while let Some(bytes) = download.next().await.ok()? {
+        got += bytes.len() as u64;
+        assert!(got <= size);
+    }
+    None
+}
+
 async fn call(guest: &Guest, which: u8) -> Option<()> {
     let top = AreaPath { area: Area::Workspace, path: Vec::new() };
-    match which % 13 {
+    match which % 22 {
         0 => drop(guest.file(FileCall::Read(ReadInput::default()), "/workspace").await),
         1 => run(guest, Output::Stream).await?,
         2 => run(guest, Output::Capture { file: "/log".into(), inline: 16 }).await?,
         3 => drop(guest.changes().await),
         4 => drop(guest.list(&[top.clone(), top]).await),
-        5 => {
-            let mut download = guest.fetch(&top).await.ok()?;
-            let (size, mut got) = (download.left(), 0);
-            while let Some(bytes) = download.next().await.ok()? {
-                got += bytes.len() as u64;
-                assert!(got <= size);
-            }
-        }
+        5 => drain(guest.fetch(&top).await.ok()?).await?,
         6 => drop(guest.read_link(&top).await),
         7 => drop(guest.collect_memory(Occasion::Now).await),
         8 => drop(guest.picture().await),
         9 => drop(guest.disk(Vec::new()).list("/", 2).await),
         10 => drop(guest.disk(Vec::new()).stat("/").await),
         11 => drop(guest.listen(vec![80], Vec::new()).await),
+        12 => drop(guest.busy().await),
+        13 => drop(guest.watch(vec![top]).await),
+        14 => drop(guest.mirror_memory(Setup::default()).await),
+        15 => {
+            let put = Put { store: 0, path: "a".into(), content: None };
+            let skipped = guest.refresh_memory(vec![put]).await.ok()?;
+            assert!(skipped.iter().all(|it| it.index == 0));
+        }
+        16 => drop(guest.input(Vec::new()).await),
+        17 => drain(guest.disk(Vec::new()).read("/a", 0, 64).await.ok()?).await?,
+        18 => {
+            let mut upload = guest.disk(Vec::new()).write("/a", Default::default()).await.ok()?;
+            upload.write(b"a").await.ok()?;
+            drop(upload.finish().await);
+        }
+        19 => {
+            let mut watch = guest.disk(Vec::new()).watch("/", true, true).await.ok()?;
+            drop(timeout(Patience::default().quick, watch.next()).await);
+        }
+        20 => {
+            let listener = guest.listen(vec![80], Vec::new()).await.ok()?.ok()?;
+            let client = timeout(Patience::default().quick, listener.accept()).await.ok()?.ok()?;
+            assert_eq!(client.port(), 80);
+        }
         _ => drop(guest.dial(80).await),
     }
     None
