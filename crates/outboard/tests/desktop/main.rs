@@ -9,10 +9,14 @@ pub mod socket;
 #[path = "../vm/prepared.rs"]
 pub mod prepared;
 
+#[path = "../docs/page.rs"]
+pub mod page;
+
 mod actions;
 mod backends;
 mod console;
 mod life;
+mod manual;
 #[cfg(feature = "postgres-tests")]
 mod nodes;
 mod programs;

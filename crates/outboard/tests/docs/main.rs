@@ -6,7 +6,7 @@ mod crates;
 #[path = "../clients/island.rs"]
 pub mod island;
 mod links;
-mod page;
+pub mod page;
 mod samples;
 #[path = "../it/support.rs"]
 pub mod support;

@@ -64,6 +64,12 @@ impl Page {
         self.blocks.iter().filter(move |block| block.language == language)
     }
 
+    /// Its shell blocks, as one script that runs `$OUTBOARD` and ends at a failure.
+    pub fn commands(&self) -> String {
+        let blocks = String::from_iter(self.blocks_in("sh").map(|block| block.text.as_str()));
+        format!("set -e; outboard() {{ \"$OUTBOARD\" \"$@\"; }}\n{blocks}")
+    }
+
     /// What stands between backticks.
     pub fn spans(&self) -> Vec<&str> {
         let paragraphs = self.prose.split("\n\n");

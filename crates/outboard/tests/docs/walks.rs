@@ -37,7 +37,8 @@ case $1 in
 esac
 "#;
 const FIX: &str = "echo 42 > answer";
-/// Their commands take minutes to set up for, which other suites do. Here they are only parsed.
+/// Their commands take minutes to set up for, so here they are only parsed. The suites of the desktop
+/// and of the VM type those of their own pages.
 const ELSEWHERE: &[&str] = &["desktop", "kubernetes", "operations", "vm"];
 
 struct Reader {
@@ -217,6 +218,11 @@ walks! {
         reader.types().ok();
         assert_eq!(reader.world.git(&["-C", "../origin", "show", "outboard/fix:answer"]), "42\n");
         assert!(reader.world.read("../home/replay.xml").contains("session.outboard"));
+
+        let reader = job("true");
+        reader.world.write("answer", "42\n");
+        reader.types().ok();
+        assert_eq!(reader.world.git(&["-C", "../origin", "branch"]), "");
 
         let reader = job("echo 43 > answer");
         reader.types().exits(1);

@@ -7,8 +7,12 @@ pub mod support;
 #[path = "../conformance/suite/mod.rs"]
 pub mod suite;
 
+#[path = "../docs/page.rs"]
+pub mod page;
+
 mod faults;
 mod machines;
+mod manual;
 mod prepared;
 mod saving;
 
