@@ -1,4 +1,4 @@
-//! The traits through which the driver acts. The simulator has its own of each.
+//! The traits through which the driver acts. The simulator brings its own.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

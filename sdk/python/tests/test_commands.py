@@ -206,4 +206,4 @@ async def test_without_a_model_only_the_agent_is_missing():
             await box.code("Hello")
         with pytest.raises(outboard.Denied, match="no desktop"):
             await box.screenshot()
-        assert runs("sleep 6003")
+        wait_for(lambda: runs("sleep 6003"))

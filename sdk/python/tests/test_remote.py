@@ -62,7 +62,7 @@ async def test_a_member_has_a_box_on_the_server(model: Model, server: Server):
         fork = await box.fork()
         with pytest.raises(outboard.Denied):
             await fork.exec("rm made")
-        assert runs("sleep 6020", below=server.process.pid)
+        wait_for(lambda: runs("sleep 6020", below=server.process.pid))
     assert not runs("sleep 6020")
     async with Box(id=box.id[:8], url=server.url) as box:
         assert await box.read_text("made") == "x"

@@ -124,7 +124,7 @@ fn doctor_and_the_session_say_what_stands_in_for_a_cgroup() {
 }
 
 #[test]
-fn a_limit_that_cannot_be_enforced_runs_nothing() {
+fn a_limit_that_is_out_of_range_runs_nothing() {
     let ran = World::new().config("sandbox: { cpus: 0.001 }").run(&["exec", "echo", "it ran"]);
     assert_ne!(ran.says("cpus").lacks("it ran").code, 0);
 }
@@ -142,7 +142,10 @@ fn no_cgroup_outlives_a_killed_outboard() {
     exec.expect("up\n").signal(Signal::KILL);
     let listed = exec.finish().out();
     let names = listed.lines().filter_map(|line| line.rsplit('/').next());
-    for name in names.filter(|name| name.starts_with("outboard-")) {
+    let names = Vec::from_iter(names.filter(|name| name.starts_with("outboard-")));
+    let has_watchdog = world.run(&["doctor", "--json"]).out().contains("enforced by a watchdog");
+    assert!(has_watchdog || !names.is_empty(), "{listed}");
+    for name in names {
         eventually(name, || (!exists(Path::new("/sys/fs/cgroup"), name)).then_some(()));
     }
 }

@@ -71,13 +71,15 @@ fn a_sandbox_that_died_in_the_pool_is_passed_over() {
     let server = Server::start(World::new(), &["--pool", "2"]);
     server.admin.sandbox(json!({})).kill().done();
     for monitor in wait_for(&server, 2) {
-        // A later child only makes a user namespace, and leaves.
-        let guest = eventually("a guest", || children(monitor).first().copied());
-        _ = rustix::process::kill_process(
-            rustix::process::Pid::from_raw(guest as i32).unwrap(),
-            Signal::KILL,
-        );
-        eventually("its end", || process_state(monitor).is_none().then_some(()));
+        // One that is killed as it starts takes the whole shelf with it.
+        eventually("its end", || {
+            // A later child only makes a user namespace, and leaves.
+            if let Some(&guest) = children(monitor).first() {
+                let guest = rustix::process::Pid::from_raw(guest as i32).unwrap();
+                _ = rustix::process::kill_process(guest, Signal::KILL);
+            }
+            process_state(monitor).is_none().then_some(())
+        });
     }
     assert_eq!(server.admin.sandbox(json!({})).run("echo ok"), "ok");
 }

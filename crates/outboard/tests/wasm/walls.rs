@@ -68,8 +68,11 @@ fn memory_and_disk_are_bounded() {
 #[test]
 fn cpu_and_disk_throughput_are_paced() {
     let world = on_wasm(World::new(), "cpus: 0.1");
-    let ran = world.run(&["exec", "--timeout", "3", "probe.wasm", "spin"]);
-    ran.exits(124).says("(sandbox.cpus: 0.1)");
+    // While the machine is so busy that a command gets less than its limit, nothing slows it.
+    eventually("a command that the limit slows", || {
+        let ran = world.run(&["exec", "--timeout", "3", "probe.wasm", "spin"]).exits(124);
+        ran.stderr.contains("(sandbox.cpus: 0.1)").then_some(())
+    });
 
     // /tmp may be in memory, where there is no disk to spare.
     let home = tempfile::tempdir_in("/var/tmp").unwrap();

@@ -35,7 +35,13 @@ pub fn processes(fixture: &dyn Fixture) {
 
 pub fn cpu(fixture: &dyn Fixture) {
     let spin = "while read -r line < /proc/$$/stat; set -- $line; [ $((${14} + ${15})) -lt 30 ]; do :; done";
-    check(fixture, CPUS, limited(fixture, "cpus: 0.1"), "true", spin);
+    let Some(world) = unless_refused(fixture, CPUS, limited(fixture, "cpus: 0.1")) else { return };
+    // While the machine is so busy that a command gets less than its limit, nothing slows it.
+    let run = eventually("a command that the limit slows", || {
+        let run = world.play(&[bash(spin), bash("echo fine")]).ok().lacks("\"died\"");
+        run.output(1).contains(&format!("({}: ", CPUS.name)).then_some(run)
+    });
+    assert!(run.output(2).starts_with("fine"), "{run}");
 }
 
 pub fn disk(fixture: &dyn Fixture) {

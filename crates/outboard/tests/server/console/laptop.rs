@@ -120,13 +120,17 @@ fn only_its_own_key_opens_it_and_a_browser_gets_that_once() {
     assert!(!target.contains(&browser.key));
     let page = browser.with_key("");
     assert_eq!(page.get("/console/?ticket=other").header("location"), None);
-    assert!(rustix::process::geteuid().is_root(), "it needs root, to ask as another user");
-    let ask = r#"exec 3<> /dev/tcp/127.0.0.1/$0
+    if rustix::process::geteuid().is_root() {
+        let ask = r#"exec 3<> /dev/tcp/127.0.0.1/$0
         printf 'GET %s HTTP/1.0\r\nHost: 127.0.0.1:%s\r\n\r\n' "$1" $0 >&3; cat <&3"#;
-    let mut neighbour = Command::new("bash");
-    neighbour.args(["-c", ask, &browser.port.to_string(), target]).uid(65534).current_dir("/");
-    let told = String::from_utf8(neighbour.output().unwrap().stdout).unwrap();
-    assert!(told.contains("<title>The console") && !told.contains(&browser.key), "{told}");
+        let mut neighbour = Command::new("bash");
+        neighbour.args(["-c", ask, &browser.port.to_string(), target]).uid(65534).current_dir("/");
+        let told = String::from_utf8(neighbour.output().unwrap().stdout).unwrap();
+        assert!(told.contains("<title>The console") && !told.contains(&browser.key), "{told}");
+    } else {
+        assert!(std::env::var_os("CI").is_none(), "it needs root, to ask as another user");
+        eprintln!("not checked: only root can ask as another user");
+    }
     let signed_in = format!("/console/#key={}", browser.key);
     assert_eq!(page.get(target).header("location"), Some(signed_in.as_str()));
     assert_eq!(page.get(target).header("location"), None);
