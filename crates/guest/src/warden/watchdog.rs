@@ -98,7 +98,7 @@ impl<'a> Watchdog<'a> {
         let cost = self.looked.elapsed();
 
         processes.retain(|process| !process.is_guest());
-        let running = !processes.is_empty();
+        let mut running = !processes.is_empty();
         self.dying.retain(|id| processes.iter().any(|process| process.id() == *id));
         processes.retain(|process| !self.dying.contains(&process.id()));
 
@@ -114,7 +114,8 @@ impl<'a> Watchdog<'a> {
             disk.enforce(members, scratch, asked, &mut self.brake, &mut self.tally)?;
         }
         if must_wait {
-            self.brake.apply(members);
+            // A command that began during this look is stopped too, maybe before it has woken us.
+            running |= !self.brake.apply(members).is_empty();
         } else {
             self.brake.release(members);
         }
@@ -206,4 +207,44 @@ impl<'a> Watchdog<'a> {
 fn count(cgroup: &Option<OsString>, file: &str, key: &str) -> io::Result<u64> {
     let Some(cgroup) = cgroup else { return Ok(0) };
     Ok(field(&fs::read_to_string(Path::new(cgroup).join(file))?, key).unwrap_or(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Write;
+
+    use outboard_wire::limits::Limits;
+    use rustix::fs::{CWD, Mode, mkfifoat};
+
+    use super::*;
+
+    /// A made-up `/proc`, in which reading the guest's `stat` waits until a command has begun.
+    #[test]
+    fn a_command_that_is_stopped_as_it_begins_is_looked_at_again() {
+        let proc = tempfile::tempdir().unwrap();
+        let at = |path: &str| proc.path().join(path);
+        let stat = format!("1 (sh) S {}", "1000 ".repeat(21));
+        fs::create_dir(at("1")).unwrap();
+        mkfifoat(CWD, at("1/stat"), Mode::RWXU).unwrap();
+
+        let limits = Limits { cpus: Some(0.1), ..Limits::default() };
+        let (cgroups, dir, baseline) = Default::default();
+        let charter = Charter { limits, cgroups, dir, baseline };
+        let mut watchdog = Watchdog::new(&charter).unwrap();
+        let listed = File::open(proc.path()).unwrap().into();
+        watchdog.admit(Member { guest: Pid::INIT, proc: listed, scratch: Vec::new() }).unwrap();
+
+        let rest = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut pipe = File::options().write(true).open(at("1/stat")).unwrap();
+                fs::remove_file(at("1/stat")).unwrap();
+                fs::create_dir(at("2")).unwrap();
+                ["1/stat", "2/stat"].iter().for_each(|it| fs::write(at(it), &stat).unwrap());
+                pipe.write_all(stat.as_bytes()).unwrap();
+            });
+            watchdog.look().unwrap()
+        });
+        assert!(rest.is_some());
+    }
 }
