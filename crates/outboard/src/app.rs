@@ -83,6 +83,11 @@ impl App {
         Ok(Project::discover(&self.dir()?).map_err(outboard_runtime::Error::from)?.root)
     }
 
+    /// Whose config a command reads that needs no project, and so also works in the home directory.
+    pub fn config_root(&self) -> Result<PathBuf> {
+        self.project_root().or_else(|_| self.dir())
+    }
+
     pub async fn resolve(&self, prefix: &str) -> Result<SessionId> {
         Ok(self.service.resolve(prefix).await?)
     }

@@ -77,8 +77,7 @@ impl Args {
         let options = app.quiet_options();
         match self.action.unwrap_or(Action::List) {
             Action::Pull { name } => {
-                // The home directory is no project, but a fine place to pull from.
-                let root = app.project_root().or_else(|_| app.dir())?;
+                let root = app.config_root()?;
                 let pull = app.service.pull_image(&root, name.as_deref(), &options);
                 add(app, "Pulled", async { Ok(vec![pull.await?]) }).await
             }
@@ -87,7 +86,7 @@ impl Args {
                 add(app, "Imported", import).await
             }
             Action::Build { recipe: Recipe::Desktop, from, mirror, name } => {
-                let root = app.project_root().or_else(|_| app.dir())?;
+                let root = app.config_root()?;
                 let build = Build { from, mirror, name };
                 let build = app.service.build_desktop(&root, build, &options);
                 add(app, "Built", async { Ok(vec![build.await?]) }).await

@@ -26,7 +26,7 @@ enum Action {
 
 impl Args {
     pub async fn run(self, app: &App) -> Result {
-        let (Action::Prepare { update }, root) = (self.action, app.project_root()?);
+        let (Action::Prepare { update }, root) = (self.action, app.config_root()?);
         let signals = Signals::listen()?;
         let prepare = app.service.prepare_vm(&root, update, app.quiet_options());
         let Some(prepared) = signals.token().run_until_cancelled(prepare).await else {

@@ -40,6 +40,16 @@ fn doctor_launches_a_sandbox_and_names_the_model() {
 }
 
 #[test]
+fn doctor_needs_no_project() {
+    let world = World::ordinary();
+    for place in ["~", "/"] {
+        world.shell(&format!("cd {place} && $OUTBOARD doctor")).ok().prints("✓ config");
+    }
+    world.shell("cd ~ && $OUTBOARD doctor --verify").ok().prints("✓ host files");
+    world.shell("cd ~ && $OUTBOARD exec -- true").exits(125).says("your home directory");
+}
+
+#[test]
 fn where_no_sandbox_can_start_doctor_names_the_fix_and_hands_it_to_sudo() {
     let world = World::ordinary();
     world.write("../bin/sudo", "#!/bin/sh\necho \"$@\" > ../asked\nexit 1\n");

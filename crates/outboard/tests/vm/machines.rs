@@ -119,7 +119,8 @@ fn an_ordinary_user_is_told_what_is_missing_and_then_runs_a_vm() {
     prepared::copy_tools(&world);
     let image = fs::read(root_file_system("busybox")).unwrap();
     world.run_with_input(&["image", "import", "-", "busybox"], image).ok();
-    world.run(&["vm", "prepare"]).ok().says("making a disk").says("booting").lacks("downloading");
+    let prepared = world.shell("cd ~ && $OUTBOARD vm prepare").ok();
+    prepared.says("making a disk").says("booting").lacks("downloading");
     world.run(&["doctor"]).ok().prints("✓ vm tools").prints("emulated; a VM started");
     world.run(&["exec", "--apply", "--", "sh", "-c", "uname -r > made"]).ok().lacks("booting");
     assert!(world.read("made").contains("cloud"));

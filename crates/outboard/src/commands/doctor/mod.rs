@@ -47,7 +47,7 @@ impl Args {
         }
         let load =
             |root: std::path::PathBuf| outboard_config::load(&app.home, &root, &app.flags).ok();
-        let config = app.project_root().ok().and_then(load).map(|loaded| loaded.config);
+        let config = app.config_root().ok().and_then(load).map(|loaded| loaded.config);
         let uses_pods = config.as_ref().is_some_and(|it| it.sandbox.backend == Backend::Kubernetes);
         let mut examined = match app.service.doctor().await {
             // A server in a restricted pod can start no native sandbox, and needs none.
@@ -152,7 +152,7 @@ fn surroundings(app: &App) -> Vec<Check> {
     ];
     let load =
         |root: std::path::PathBuf| Ok((outboard_config::load(&app.home, &root, &app.flags)?, root));
-    let (loaded, root) = match app.project_root().and_then(load) {
+    let (loaded, root) = match app.config_root().and_then(load) {
         Ok(found) => found,
         Err(failure) => {
             checks.push(check("config", Health::Bad, failure.message));

@@ -77,7 +77,7 @@ impl Check {
 }
 
 pub async fn run(app: &App) -> Result {
-    let config = outboard_config::load(&app.home, &app.project_root()?, &app.flags)?.config;
+    let config = outboard_config::load(&app.home, &app.config_root()?, &app.flags)?.config;
     config.check_backend().map_err(Failure::usage)?;
     let backend = config.sandbox.backend;
     if !backend.supports(SHELL) {
