@@ -1,6 +1,7 @@
 //! Makes cgroups for commands: below our own, or on v2 in a scope that systemd delegates to us.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -46,7 +47,9 @@ impl Placement {
             return placement;
         }
         let name = format!("{}{warden}", prefix());
-        let v2 = wanted.iter().all(|each| cgroup_of(warden, Some(each.name(false))).is_none());
+        // Not the warden's: on v1 a dead process is shown at the root, where no sweep looks.
+        let own_v1 = |controller: Controller| cgroup_of("self", Some(controller.name(false)));
+        let v2 = wanted.iter().all(|each| own_v1(*each).is_none());
         let unified = v2.then(|| placement.unified_parent(&wanted, warden, &name, runtime_dir));
         placement.cgroups.v2 = v2;
 
@@ -55,7 +58,7 @@ impl Placement {
             let parent = match &unified {
                 Some(Ok(parent)) => enable(parent, controller),
                 Some(Err(error)) => Err(io::Error::other(error.to_string())),
-                None => cgroup_of(warden, Some(controller.name(false)))
+                None => own_v1(controller)
                     .ok_or_else(|| io::Error::other("its controller is not mounted")),
             };
             let cgroup = parent.and_then(|parent| {
@@ -239,7 +242,7 @@ fn sweep(parent: &Path, new_warden: u32) {
 }
 
 /// A process's cgroup in a v1 controller's hierarchy or, with none, in the unified one.
-fn cgroup_of(pid: u32, controller: Option<&str>) -> Option<PathBuf> {
+fn cgroup_of(pid: impl Display, controller: Option<&str>) -> Option<PathBuf> {
     let read = |path: &str| Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned());
     locate(&read(&format!("/proc/{pid}/cgroup"))?, &read("/proc/self/mountinfo")?, controller)
 }

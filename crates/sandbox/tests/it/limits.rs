@@ -4,8 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use outboard_plan::limits::Placement;
 use outboard_sandbox::{Limiter, Limits, Sandbox};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::fixture::*;
 
@@ -295,4 +296,17 @@ async fn a_sandbox_dies_with_its_warden_and_the_next_start_sweeps_up() {
 
     Limited::by(memory(64)).await.allows("true").await;
     eventually(async || !cgroups.iter().any(|cgroup| cgroup.exists())).await;
+}
+
+#[tokio::test]
+async fn the_cgroup_of_a_warden_that_died_as_it_began_is_swept_up_too() {
+    let mut warden = std::process::Command::new("true").spawn().unwrap();
+    let unreaped = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    waitid(WaitId::Pid(Pid::from_child(&warden)), unreaped).unwrap();
+    let placement = Placement::new(&memory(64), Path::new("/"), warden.id(), None);
+    warden.wait().unwrap();
+
+    Limited::by(memory(64)).await.allows("true").await;
+    let cgroups = placement.cgroups.all();
+    assert!(!cgroups.iter().any(|cgroup| Path::new(cgroup).exists()), "{cgroups:?}");
 }
