@@ -28,7 +28,8 @@ const GAUGES: [Gauge; 8] = [
     flat("descriptors", 4, |rig| entries(&of_server(rig, "fd")).count() as u64),
     flat("threads", 4, |rig| status(rig, "Threads:")),
     flat("mounts", 0, |rig| text(&of_server(rig, "mountinfo")).lines().count() as u64),
-    flat("cgroups", 0, |_| cgroups() as u64),
+    // The pool's sandbox has two, unless a kill took it. At the end none may be left.
+    flat("cgroups", 2, |_| cgroups() as u64),
     flat("processes", 2, |_| processes() as u64),
     flat("files KiB", 4 << 10, |rig| rig.disk_used().saturating_sub(sqlite_bytes(rig)) >> 10),
     Gauge {

@@ -100,10 +100,11 @@ fn soak(database: Database) {
     let last_life = samples.len();
     let least = if time.is_zero() { faults.len() } else { gauges::MIN_ROUNDS };
     for (round, fault) in faults.iter().cycle().enumerate() {
-        if round >= least && began.elapsed() >= time {
+        samples.push(play(&mut rig, *fault, samples.len()));
+        // The last round has no fault, so that its starts sweep up after killed wardens.
+        if round >= least && began.elapsed() >= time && matches!(fault, Fault::None) {
             break;
         }
-        samples.push(play(&mut rig, *fault, samples.len()));
     }
 
     println!("{database:?}, seed {seed}, {} rounds: {tally:?}", samples.len());
