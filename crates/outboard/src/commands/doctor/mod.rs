@@ -5,7 +5,7 @@ mod verify;
 use std::process::Command;
 
 use outboard_config::backend::comparison;
-use outboard_config::{Backend, FILE_NAME};
+use outboard_config::{Backend, Config, FILE_NAME};
 use outboard_runtime::Error;
 use outboard_runtime::service::Finding;
 use serde_json::{Value, json};
@@ -45,9 +45,7 @@ impl Args {
         if self.verify {
             return verify::run(app).await;
         }
-        let load =
-            |root: std::path::PathBuf| outboard_config::load(&app.home, &root, &app.flags).ok();
-        let config = app.config_root().ok().and_then(load).map(|loaded| loaded.config);
+        let (mut checks, config) = surroundings(app);
         let uses_pods = config.as_ref().is_some_and(|it| it.sandbox.backend == Backend::Kubernetes);
         let mut examined = match app.service.doctor().await {
             // A server in a restricted pod can start no native sandbox, and needs none.
@@ -62,7 +60,6 @@ impl Args {
             examined = app.service.doctor().await;
         }
         let fix = fix(&examined);
-        let mut checks = surroundings(app);
         if let (Ok(findings), Some(config)) = (&mut examined, &config) {
             findings.extend(app.service.examine_vm(config, app.quiet_options()).await);
         }
@@ -143,8 +140,8 @@ fn run_as_root(script: &str) -> Result<()> {
     )))
 }
 
-/// The version, the directories, the config and the model.
-fn surroundings(app: &App) -> Vec<Check> {
+/// The version, the directories, the config and the model. Also returns the config, if it loads.
+fn surroundings(app: &App) -> (Vec<Check>, Option<Config>) {
     let check = |name, health, detail| Check { name, health, detail };
     let mut checks = vec![
         check("version", Health::Good, format!("outboard {}", env!("CARGO_PKG_VERSION"))),
@@ -156,7 +153,7 @@ fn surroundings(app: &App) -> Vec<Check> {
         Ok(found) => found,
         Err(failure) => {
             checks.push(check("config", Health::Bad, failure.message));
-            return checks;
+            return (checks, None);
         }
     };
     let layers = [app.home.config_dir.join(FILE_NAME), root.join(FILE_NAME)];
@@ -179,7 +176,7 @@ fn surroundings(app: &App) -> Vec<Check> {
         Ok(model) => check("model", Health::Good, format!("{} (not contacted)", model.name())),
         Err(error) => check("model", Health::Warning, error.message),
     });
-    checks
+    (checks, Some(loaded.config))
 }
 
 impl Check {
