@@ -24,7 +24,7 @@ use rustix::process::{Pid, kill_process};
 pub use serde_json::{Value, json};
 
 /// Only a hang takes this long, however busy the machine is.
-const DEADLINE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 pub const ORDINARY_UID: u32 = 12345;
 /// The last turn of every script made by [`World::script`].
 pub const ANSWER: &str = "All done.";
@@ -293,7 +293,7 @@ pub fn eventually<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     within(DEADLINE, probe).unwrap_or_else(|| panic!("gave up waiting for {what}"))
 }
 
-fn within<T>(time: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn within<T>(time: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
     while began.elapsed() < time {
         match probe() {

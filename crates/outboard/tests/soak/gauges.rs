@@ -1,5 +1,6 @@
 //! What a server holds at rest, and whether that grows.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -29,8 +30,8 @@ const GAUGES: [Gauge; 8] = [
     flat("threads", 4, |rig| status(rig, "Threads:")),
     flat("mounts", 0, |rig| text(&of_server(rig, "mountinfo")).lines().count() as u64),
     // The pool's sandbox has two, unless a kill took it. At the end none may be left.
-    flat("cgroups", 2, |_| cgroups() as u64),
-    flat("processes", 2, |_| processes() as u64),
+    flat("cgroups", 2, |rig| rig.cgroups().len() as u64),
+    flat("processes", 2, |_| processes().len() as u64),
     flat("files KiB", 4 << 10, |rig| rig.disk_used().saturating_sub(sqlite_bytes(rig)) >> 10),
     Gauge {
         for_each_session: 40,
@@ -103,8 +104,8 @@ fn stats() -> impl Iterator<Item = String> {
 }
 
 /// Zombies too.
-pub fn processes() -> usize {
-    stats().filter(|stat| !stat.contains("(postgres)")).count()
+pub fn processes() -> Vec<String> {
+    stats().filter(|stat| !stat.contains("(postgres)")).collect()
 }
 
 /// Of all that has run in this namespace.
@@ -117,15 +118,19 @@ pub fn processor_time() -> Duration {
     Duration::from_millis(total * 1000 / rustix::param::clock_ticks_per_second())
 }
 
-/// Outboard's have the pid namespace in their names.
-pub fn cgroups() -> usize {
-    fn below(dir: &Path, prefix: &str) -> usize {
-        let dirs = entries(dir).filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-        let is_ours = |it: &fs::DirEntry| it.file_name().to_string_lossy().starts_with(prefix);
-        dirs.map(|it| usize::from(is_ours(&it)) + below(&it.path(), prefix)).sum()
+/// Outboard's have the pid namespace's number in their names.
+pub fn cgroups() -> BTreeSet<PathBuf> {
+    let prefix = format!("outboard-{}-", fs::metadata("/proc/self/ns/pid").unwrap().ino());
+    let (mut found, mut unread) = (BTreeSet::new(), vec![PathBuf::from("/sys/fs/cgroup")]);
+    while let Some(parent) = unread.pop() {
+        for dir in entries(&parent).filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())) {
+            if dir.file_name().to_string_lossy().starts_with(&prefix) {
+                found.insert(dir.path());
+            }
+            unread.push(dir.path());
+        }
     }
-    let namespace = fs::metadata("/proc/self/ns/pid").unwrap().ino();
-    below(Path::new("/sys/fs/cgroup"), &format!("outboard-{namespace}-"))
+    found
 }
 
 fn sqlite_bytes(rig: &Rig) -> u64 {

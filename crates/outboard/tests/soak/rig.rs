@@ -1,5 +1,6 @@
 //! A server on a small file system, its database, and the faults that befall them.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
@@ -75,6 +76,8 @@ pub struct Rig {
     delay_ms: Arc<AtomicU64>,
     /// Before the server began.
     other_processes: usize,
+    /// The kernel gives a namespace's number out again, and an earlier one may have left some.
+    other_cgroups: BTreeSet<PathBuf>,
 }
 
 impl Rig {
@@ -103,7 +106,7 @@ impl Rig {
             "permissions": { "ask": ["Bash(true asked:*)"] },
             "code_mode": true,
         });
-        let other_processes = gauges::processes();
+        let (other_processes, other_cgroups) = (gauges::processes().len(), gauges::cgroups());
         let flags = ["--linger", "2s", "--pool", "1"];
         let server = Server::start(world.config(&config.to_string()), &flags);
         let member = server.user("ada", "member");
@@ -126,6 +129,7 @@ impl Rig {
             deleted,
             delay_ms,
             other_processes,
+            other_cgroups,
         }
     }
 
@@ -174,6 +178,10 @@ impl Rig {
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize
     }
 
+    pub fn cgroups(&self) -> BTreeSet<PathBuf> {
+        &gauges::cgroups() - &self.other_cgroups
+    }
+
     /// Also what a client began, and never heard of again.
     pub fn delete_everything(&mut self) {
         let listed = self.member.get("/v1/outboard/sessions?limit=1000").ok();
@@ -193,9 +201,10 @@ impl Rig {
     pub fn stop(mut self) {
         self.server.world.run(&["audit", "verify"]).ok();
         self.server.stop();
-        eventually("no process and no cgroup to be left", || {
-            (gauges::processes() <= self.other_processes && gauges::cgroups() == 0).then_some(())
-        });
+        let is_clean =
+            || gauges::processes().len() <= self.other_processes && self.cgroups().is_empty();
+        let cleaned = within(DEADLINE, || is_clean().then_some(()));
+        assert!(cleaned.is_some(), "left: {:?}, of {:#?}", self.cgroups(), gauges::processes());
         let log = self.server.log();
         assert!(!log.contains("panicked") && !log.contains(TOKEN));
     }
