@@ -154,13 +154,16 @@ pub fn must_be_allowed_to_send(call: &Call, inputs: &[Input]) -> Result<()> {
 
 /// Sharing a session does not lend its owner's secrets.
 pub fn must_be_allowed_to_direct(caller: &Caller, session: &Record) -> Result<()> {
-    let has_secrets = !items(&session.shown["vault_ids"]).is_empty()
-        || session.kept["tokens"].as_object().is_some_and(|tokens| !tokens.is_empty());
-    match has_secrets && !caller.owns(session) {
+    match has_owners_secrets(session) && !caller.owns(session) {
         true => Err(Error::forbidden(format!(
             "this session has {}'s vaults or tokens, so only they and admins can direct it; fork it to go on without those",
             session.owner
         ))),
         false => Ok(()),
     }
+}
+
+pub fn has_owners_secrets(session: &Record) -> bool {
+    !items(&session.shown["vault_ids"]).is_empty()
+        || session.kept["tokens"].as_object().is_some_and(|tokens| !tokens.is_empty())
 }

@@ -2,6 +2,7 @@
 //! `outboard shell` and `outboard desktop` do, and so through the same gate and into the same log.
 
 pub mod desktop;
+mod guard;
 mod socket;
 pub mod terminal;
 mod visitors;
@@ -9,11 +10,10 @@ mod visitors;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outboard_config::backend::SHELL;
-use outboard_core::{SessionId, tool};
-use outboard_policy::rules::{Places, Rules, Subject, Verdict};
+use guard::{check, may_act};
+use outboard_core::SessionId;
 use outboard_runtime::attach::{Attachment, Left, Purpose};
-use outboard_runtime::hosted::Record;
+use outboard_runtime::hosted::Brief;
 use serde_json::json;
 use socket::Socket;
 pub use socket::key;
@@ -22,23 +22,16 @@ use tokio_util::sync::CancellationToken;
 pub use visitors::Visitors;
 use visitors::{Hold, Place, Standing};
 
-use crate::agents::session_record;
 use crate::call::{Call, Reply};
-use crate::objects::{Kind, must_be_current};
-use crate::routes::Need;
 use crate::team::Caller;
 use crate::{App, Error, Result, laptop, work};
 
 /// How long a session's owner may be starting or ending, and so have no door.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
-/// Nothing rings when a key expires.
-const TRUST: Duration = Duration::from_secs(10);
-/// How long a visit goes on while its rights cannot be checked, as when the database is away.
-const DOUBT: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(1);
 /// At least so long, the sandbox waits for whoever has left: taking over is leaving and coming back.
 const GRACE: Duration = Duration::from_secs(3);
+const UNREACHABLE: &str = "the session's sandbox cannot be reached";
 
 struct Visit {
     app: Arc<App>,
@@ -47,12 +40,16 @@ struct Visit {
     purpose: Purpose,
     /// A viewer starts no sandbox, and keeps none.
     hold: Option<Hold>,
+    /// They are here only because the session is shared.
+    is_guest: bool,
+    /// As the visit began.
+    terms: Option<Brief>,
 }
 
 /// Without the handshake it only checks, since a page cannot read why one was refused.
 async fn open(call: &Call, purpose: Purpose) -> Result<Reply> {
     let (app, caller, session) = (&call.app, &call.caller, work::log_id(call.record())?);
-    check(app, caller, call.record(), &purpose).await?;
+    let terms = check(app, caller, call.record(), &purpose).await?;
     if app.is_laptop() {
         laptop::must_be_resumable(call).await?;
     }
@@ -76,53 +73,14 @@ async fn open(call: &Call, purpose: Purpose) -> Result<Reply> {
         return Ok(json!({}).into());
     }
     let (reply, socket) = socket::accept(call)?;
-    let visit = Visit { app: Arc::clone(app), caller: caller.clone(), session, purpose, hold };
+    let (app, caller, is_guest) = (Arc::clone(app), caller.clone(), !caller.owns(call.record()));
+    let visit = Visit { app, caller, session, purpose, hold, is_guest, terms };
     tokio::spawn(async move {
         if let Some(socket) = socket.await {
             visit.run(socket, place).await;
         }
     });
     Ok(reply)
-}
-
-fn may_act(caller: &Caller) -> Result<()> {
-    caller.may(Need::Member, None).and(caller.must_have_scope("sessions", true))
-}
-
-async fn check(app: &App, caller: &Caller, session: &Record, purpose: &Purpose) -> Result<()> {
-    let (tool, input) = match purpose {
-        Purpose::Desktop { .. } => (tool::COMPUTER, json!({ "action": "left_click" })),
-        _ => (tool::BASH, json!({ "command": "bash" })),
-    };
-    let only_watches = matches!(purpose, Purpose::Desktop { view_only: true });
-    if !only_watches {
-        may_act(caller)?;
-        session_record::must_be_allowed_to_direct(caller, session)?;
-    }
-    must_be_current(session)?;
-    // The command that runs it has the config that counts, and refuses by itself.
-    if app.is_laptop() && caller.member.other_owner(work::log_id(session)?).await?.is_some() {
-        return Ok(());
-    }
-    let config = work::brief(app, caller, session).await?.config;
-    if !config.sandbox.backend.supports(SHELL) {
-        let name = config.sandbox.backend.name();
-        return Err(Error::invalid(format!("a sandbox of type {name} has no shell or desktop")));
-    }
-    if tool == tool::COMPUTER && config.sandbox.desktop.is_none() {
-        let fix = "set sandbox.desktop in outboard.yaml, or in a server's policy";
-        return Err(
-            Error::invalid(format!("this sandbox has no desktop; {fix}")).coded("no_desktop")
-        );
-    }
-    // Rules cannot see what is typed, so a policy that denies the whole tool keeps people out too.
-    let subject = Subject { tool, input: &input, cwd: "/workspace" };
-    match Rules::new(&config.permissions, Places::default()).judge(&subject) {
-        Verdict::Deny { rule, .. } if !only_watches && !app.is_laptop() => {
-            Err(Error::forbidden(format!("the policy denies this, by the rule {rule}")))
-        }
-        _ => Ok(()),
-    }
 }
 
 impl Visit {
@@ -139,6 +97,9 @@ impl Visit {
             left = guarding => left,
         };
         drop(place);
+        if lost_right.is_none() && left.as_ref().is_ok_and(|left| left.cause.is_some()) {
+            lost_right = self.app.stopping.run_until_cancelled(self.why_sent_out()).await.flatten();
+        }
         let (exit_code, failure) = match (lost_right.map_or(left, Err), &self.app.stopping) {
             (_, stopping) if stopping.is_cancelled() => (None, Some("the server stops".to_owned())),
             (Ok(Left { exit_code, cause, .. }), _) => (exit_code, cause),
@@ -168,7 +129,7 @@ impl Visit {
     }
 
     async fn enter(&self) -> Result<Box<dyn Attachment>> {
-        let (Visit { app, caller, session, purpose, hold }, began) = (self, Instant::now());
+        let (Visit { app, caller, session, purpose, hold, .. }, began) = (self, Instant::now());
         loop {
             let is_elsewhere =
                 app.is_laptop() && caller.member.other_owner(*session).await?.is_some();
@@ -176,42 +137,17 @@ impl Visit {
                 work::ring(app, &caller.organization, *session);
                 work::entrance(app, &caller.organization, *session).await?;
             }
-            match caller.member.visit(*session, &caller.name, purpose.clone()).await {
-                Some(entered) => return entered.map_err(|why| Error::conflict(why.to_string())),
-                None if hold.is_some() && began.elapsed() < PATIENCE => sleep(POLL).await,
-                None => return Err(Error::conflict("the session's sandbox cannot be reached")),
+            let obstacle = self.obstacle();
+            if obstacle.is_none()
+                && let Some(entered) =
+                    caller.member.visit(*session, &caller.name, purpose.clone()).await
+            {
+                return entered.map_err(|why| Error::conflict(why.to_string()));
             }
-        }
-    }
-
-    /// Returns once the caller would be refused, or that has been unknown for too long.
-    async fn until_barred(&self) -> Error {
-        let (app, id) = (&self.app, work::record_id(self.session));
-        let mut rights = app.rights.subscribe(&self.caller.organization);
-        let mut doubted: Option<Instant> = None;
-        loop {
-            let checked = async {
-                let caller = self.caller.again(app).await?;
-                let session = caller.member.records().get(Kind::Session.name(), &id).await?;
-                let session = session.filter(|it| caller.sees(it));
-                let session = session.ok_or_else(|| Error::missing("session", &id))?;
-                check(app, &caller, &session, &self.purpose).await
-            };
-            match checked.await {
-                Ok(()) => doubted = None,
-                Err(error) if !error.may_pass() => return error,
-                Err(error) if doubted.is_some_and(|since| since.elapsed() >= DOUBT) => {
-                    return error;
-                }
-                Err(error) if doubted.is_none() => {
-                    let cause = error.message;
-                    (app.settings.log)(&format!("{id}: cannot check a visitor's rights: {cause}"));
-                    doubted = Some(Instant::now());
-                }
-                Err(_) => {}
+            if hold.is_none() || began.elapsed() >= PATIENCE {
+                return Err(Error::conflict(obstacle.unwrap_or(UNREACHABLE)));
             }
-            let pause = if doubted.is_some() { RETRY } else { TRUST };
-            _ = tokio::time::timeout(pause, rights.changed()).await;
+            sleep(POLL).await;
         }
     }
 

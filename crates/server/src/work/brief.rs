@@ -124,6 +124,7 @@ pub async fn brief_under(
         system,
         check: native.check,
         is_shared: !session.is_private,
+        has_owners_secrets: session_record::has_owners_secrets(session),
         ..Brief::default()
     };
     crate::sandboxes::shape(session, &mut brief)?;

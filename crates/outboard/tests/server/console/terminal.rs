@@ -92,28 +92,97 @@ fn only_those_who_may_direct_a_session_get_a_terminal() {
     ada.get(&route(&id, "terminal")).refused(403, "the policy denies");
 }
 
+#[track_caller]
+fn assert_ends(shell: Socket, words: &str) {
+    let (said, reason) = shell.ended();
+    assert!(reason.contains(words) && said[1]["type"] == "error", "{said} {reason}");
+}
+
 #[test]
 fn a_terminal_ends_with_the_right_to_it() {
     let mut stage = Stage::new(&[]);
     let [ada, bob] = ["ada", "bob"].map(|name| stage.server.user(name, "member"));
-    let id = ada.played(&[bash("true")]);
-    let is_ended_by = |client: &Client, change: &mut dyn FnMut(), words: &str| {
-        let shell = terminal(client, &id);
+    let [first, id] = [(); 2].map(|()| ada.played(&[bash("true")]));
+    let is_ended_by = |client: &Client, id: &str, change: &mut dyn FnMut(), words: &str| {
+        let shell = terminal(client, id);
         change();
-        let (said, reason) = shell.ended();
-        assert!(reason.contains(words) && said[1]["type"] == "error", "{said} {reason}");
+        assert_ends(shell, words);
     };
-    ada.share(&id, true);
-    is_ended_by(&bob, &mut || ada.share(&id, false), "no session");
+    is_ended_by(&ada, &first, &mut || ada.share(&first, true), "sharing or settings have changed");
+    is_ended_by(&bob, &first, &mut || ada.share(&first, false), "no session");
     ada.share(&id, true);
     let admin = stage.server.admin.clone();
     let mut demote = || _ = admin.post("/v1/outboard/users/bob", json!({ "role": "viewer" })).ok();
-    is_ended_by(&bob, &mut demote, "member");
+    is_ended_by(&bob, &id, &mut demote, "member");
     let key = ada.post("/v1/outboard/keys", json!({})).ok();
     let second = ada.with_key(key["key"].as_str().unwrap());
-    is_ended_by(&second, &mut || _ = second.post("/v1/outboard/logout", json!({})).ok(), "key");
-    is_ended_by(&ada, &mut || stage.server.signal(Signal::TERM), "the server stops");
+    let mut log_out = || _ = second.post("/v1/outboard/logout", json!({})).ok();
+    is_ended_by(&second, &id, &mut log_out, "key");
+    is_ended_by(&ada, &id, &mut || stage.server.signal(Signal::TERM), "the server stops");
     assert_eq!(stage.server.wait(), 0);
+}
+
+#[test]
+fn a_lost_right_is_the_reason_even_if_the_session_is_closed_first() {
+    let stage = Stage::new(&[]);
+    let [ada, bob] = ["ada", "bob"].map(|name| stage.server.user(name, "member"));
+    let id = ada.played(&[bash("true")]);
+    ada.share(&id, true);
+    let shell = terminal(&bob, &id);
+    // As by another node, whose notice is still on its way.
+    let unshare = format!("UPDATE records SET private = 1 WHERE id = '{id}'");
+    super::timeline::sql(&stage.server.world, &unshare);
+    ada.post(&route(&id, "rewind"), json!({ "step": 1 })).ok();
+    assert_ends(shell, "no session");
+}
+
+#[test]
+fn a_colleague_waits_for_the_end_of_a_step_that_has_the_owners_memory() {
+    let stage = Stage::new(&[]);
+    let [ada, bob] = ["ada", "bob"].map(|name| stage.server.user(name, "member"));
+    let put = ["memory", "put", "user/diary.md"];
+    stage.server.laptop(&ada).run_with_input(&put, "private words").ok();
+    let (id, _events) = ada.occupied(&[wait_for("asked")]);
+    let read = "cat /mnt/memory/user/diary.md; echo $((6 * 7))x";
+    let mut own = terminal(&ada, &id);
+    ada.share(&id, true);
+    let mut shell = Socket::open(&bob, &route(&id, "terminal")).unwrap();
+    shell.enter(read);
+    terminal(&ada, &id);
+    own.enter(read).expect("private words");
+
+    stage.cue("asked");
+    let shown = String::from_utf8(shell.expect("42x")).unwrap();
+    assert!(shown.contains("No such file") && !shown.contains("private words"), "{shown}");
+}
+
+#[test]
+fn a_colleague_waits_for_the_end_of_a_step_that_has_the_owners_vault() {
+    let stage = Stage::new(&[]);
+    stage.policy("sandbox: { network: { allowed_hosts: [api.example.test] } }");
+    let [ada, bob] = ["ada", "bob"].map(|name| stage.server.user(name, "member"));
+    let vault = ada.post("/v1/vaults", json!({ "display_name": "mine" })).id();
+    let auth = json!({
+        "type": "environment_variable",
+        "secret_name": "TOKEN",
+        "secret_value": "a-long-token",
+        "networking": { "type": "limited", "allowed_hosts": ["api.example.test"] },
+    });
+    ada.post(&format!("/v1/vaults/{vault}/credentials"), json!({ "auth": auth })).ok();
+    let id = ada.begin(json!({}), json!({}), json!({ "vault_ids": [vault] })).id();
+    ada.share(&id, true);
+    let mut events = ada.follow(&id);
+    ada.say(&id, &play(&[wait_for("asked")])).ok();
+    events.until("agent.tool_use");
+    ada.post(&format!("/v1/sessions/{id}"), json!({ "vault_ids": [] })).ok();
+    let look = "echo $((6 * 7))${TOKEN:+lent}x";
+    let mut shell = Socket::open(&bob, &route(&id, "terminal")).unwrap();
+    shell.enter(look);
+    terminal(&ada, &id).enter(look).expect("42lentx");
+
+    stage.cue("asked");
+    shell.expect("42");
+    assert_eq!(shell.expect("x"), b"x");
 }
 
 #[test]

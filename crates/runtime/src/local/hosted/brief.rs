@@ -31,6 +31,8 @@ pub struct Brief {
     pub stores: Vec<Mount>,
     /// Others can read it and direct it, so it does not get its owner's own memory.
     pub is_shared: bool,
+    /// `config` has secrets that its owner does not lend to those others.
+    pub has_owners_secrets: bool,
     /// By the name of a built-in tool.
     pub tools: BTreeMap<String, Gate>,
     /// By server: the gate of its functions, and the exceptions by name.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use outboard_config::Backend;
 use outboard_core::attachment::Act;
+use outboard_core::memory::mounts;
 use outboard_sandbox::{Command, Guest, Lost, Output, ProcessEvent, Program, Usage};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -24,6 +25,7 @@ pub struct Entrance {
     sandbox: Arc<GuestSandbox>,
     /// Of the requests that run under a profile.
     beside: Arc<Mutex<Vec<Guest>>>,
+    pub has_owners_secrets: bool,
 }
 
 /// One request that the gate has let through. Dropping it leaves without waiting.
@@ -52,8 +54,12 @@ struct Ticket {
 }
 
 impl Entrance {
-    pub(super) fn new(knocks: mpsc::Sender<Knock>, sandbox: Arc<GuestSandbox>) -> Entrance {
-        Entrance { knocks, sandbox, beside: Arc::default() }
+    pub(super) fn new(
+        knocks: mpsc::Sender<Knock>,
+        sandbox: Arc<GuestSandbox>,
+        has_owners_secrets: bool,
+    ) -> Entrance {
+        Entrance { knocks, sandbox, beside: Arc::default(), has_owners_secrets }
     }
 
     pub async fn enter(&self, by: &str, act: Act) -> Result<Pass, Barred> {
@@ -62,6 +68,10 @@ impl Entrance {
 
     pub fn has_sandbox(&self) -> bool {
         self.sandbox.guest().is_ok()
+    }
+
+    pub fn has_owners_memory(&self) -> bool {
+        self.sandbox.site().mounts.iter().any(|mount| mount.path == mounts::USER)
     }
 
     /// Makes sure that a sandbox runs.

@@ -118,7 +118,7 @@ impl Member {
         &self,
         journal: Journal,
         sandbox: GuestSandbox,
-        Brief { config, .. }: &Brief,
+        Brief { config, has_owners_secrets, .. }: &Brief,
         model: Option<Arc<dyn Model>>,
         pause: CancellationToken,
     ) -> HostedSession {
@@ -127,8 +127,8 @@ impl Member {
         let mut session =
             session::assemble(&self.local, journal, (sandbox, servers), config, model, options);
         session.driver.pause_on(pause);
-        let entrance =
-            Entrance::new(session.driver.seat().open_to_people(), Arc::clone(&session.sandbox));
+        let knocks = session.driver.seat().open_to_people();
+        let entrance = Entrance::new(knocks, Arc::clone(&session.sandbox), *has_owners_secrets);
         let may_script = config.code_mode != Some(false);
         let needs_setup = config.setup.is_some();
         HostedSession {
