@@ -8,7 +8,7 @@ if [[ ! -v K8S_TEST_CLUSTER || ${KUBECONFIG:-} != "$K8S_TEST_CLUSTER/kubeconfig"
   need_postgres
   need_s3
   apt_provide dockerd docker.io
-  apt_install catatonit curl jq
+  apt_install catatonit curl jq openssl
   .ci/images debian
   if [[ ! -v K8S_TEST_CLUSTER ]]; then
     K8S_TEST_CLUSTER=$(mktemp -d)
@@ -20,7 +20,7 @@ if [[ ! -v K8S_TEST_CLUSTER || ${KUBECONFIG:-} != "$K8S_TEST_CLUSTER/kubeconfig"
 fi
 source deploy/tests/common.sh
 export HELM_CACHE_HOME=$work/helm HELM_CONFIG_HOME=$work/helm HELM_NAMESPACE=agents
-beside=10.88.0.1 key=the-first-admins-key sandboxes=outboard-sandboxes
+beside=10.88.0.1 sandboxes=outboard-sandboxes
 # shellcheck disable=SC2016 # The backticks are the page's.
 sed -n '/^```yaml title=values.yaml/,/^```$/{/^```/!p}' docs/operations.md > "$work/values.yaml"
 release=(outboard deploy/helm/outboard --values "$work/values.yaml" --values deploy/tests/values.yaml)
@@ -45,22 +45,22 @@ start_stores() {
 }
 
 install_chart() {
-  kubectl create namespace agents
-  finally "kubectl delete namespace agents $sandboxes --wait=false > /dev/null"
-  kubectl label namespace agents pod-security.kubernetes.io/enforce=restricted
-  k create secret generic outboard --from-literal OUTBOARD_API_KEY=$key \
-    --from-literal OUTBOARD_DATABASE_URL=postgres://outboard@$beside/postgres \
-    --from-literal OUTBOARD_SECRET_KEY="$(head -c 32 /dev/urandom | base64)"
-  k create secret generic credentials --from-literal AWS_ACCESS_KEY_ID=a --from-literal AWS_SECRET_ACCESS_KEY=b \
-    --from-literal AWS_ENDPOINT_URL=http://$beside:8333 --from-literal AWS_ALLOW_HTTP=true
-  k create configmap model --from-file turns.yaml=/dev/stdin << 'END'
+  printf '%s\n' AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b AWS_ENDPOINT_URL=http://$beside:8333 AWS_ALLOW_HTTP=true \
+    > "$work/credentials.env"
+  cat > "$work/turns.yaml" << 'END'
 - calls: [{ tool: Bash, input: { command: 'head -c 600000 /dev/urandom > big; sha256sum big > sum; touch /tmp/first' } }]
 - calls: [{ tool: Bash, input: { command: 'until [ -e /tmp/go ]; do sleep 0.2; done' } }]
 - calls: [{ tool: Bash, input: { command: 'sha256sum -c sum; [ -e /tmp/first ] || echo "pod $((1 + 1))"' } }]
 - text: All done.
 END
+  finally "kubectl delete namespace agents $sandboxes --wait=false > /dev/null"
   finally '((status == 0)) || { k get pods; k logs --tail 20 --prefix --selector app.kubernetes.io/name=outboard; }'
-  helm install "${release[@]}" --wait --timeout 3m
+  from_manual 'helm install' ':…@db.example.com/outboard?sslmode=verify-full' "@$beside/postgres" \
+    'namespace agents' 'namespace agents
+      kubectl label namespace agents pod-security.kubernetes.io/enforce=restricted
+      kubectl -n agents create configmap model --from-file turns.yaml' \
+    --wait '--values deploy/tests/values.yaml --wait --timeout 3m' > "$work/typed"
+  type_it
 }
 
 # refuses SETTING WORDS
@@ -87,8 +87,10 @@ start_engine
 build_image localhost/outboard:0.1.0
 docker save localhost/outboard:0.1.0 | .ci/kubernetes import "$K8S_TEST_CLUSTER" /dev/stdin > /dev/null
 eventually curl --silent --fail -X POST http://$beside:8888/buckets/outboard/
-install_chart > /dev/null
-passed "the chart installs"
+install_chart
+has 'enforces the restricted standard' 'it does not reach' < "$work/said"
+key=$(k get secret outboard -o jsonpath='{.data.OUTBOARD_API_KEY}' | base64 --decode)
+passed "the chart installs, and its doctor is content"
 
 diff <(for namespace in agents default kube-system $sandboxes; do rights "$namespace" | sed "s/^/$namespace: /"; done) - << END
 $sandboxes: pods [] [] [create list watch delete]
@@ -125,7 +127,5 @@ passed "it goes on when its node's pod is deleted"
 
 k wait --timeout 2m --for condition=Complete job/gc > /dev/null
 k rollout status --timeout 2m deployment/outboard > /dev/null
-k exec deployment/outboard -- outboard doctor --config /etc/outboard/outboard.yaml > "$work/said" || { cat "$work/said" && false; }
-has 'enforces the restricted standard' 'it does not reach' < "$work/said"
 k exec deployment/outboard -- outboard user add member > /dev/null
-passed "gc runs, the node is replaced, and the commands of the notes work"
+passed "gc runs, the node is replaced, and a user can be added"

@@ -11,6 +11,8 @@ target=${CARGO_TARGET_DIR:-target}
 work=$(mktemp -d -p /var/tmp)
 chmod 755 "$work"
 undo=()
+# Where the manual's commands are typed.
+cp -r deploy "$work"
 
 clean_up() {
   local status=$? step
@@ -42,6 +44,25 @@ has() {
   for text; do [[ $all == *"$text"* ]] || { printf 'no %q in:\n%s\n' "$text" "$all" >&2 && return 1; }; done
 }
 
+# from_manual TEXT [OLD NEW]…: prints the paragraph of commands in docs/operations.md that has TEXT, with its
+# placeholders filled in, as a script.
+from_manual() {
+  local commands
+  # shellcheck disable=SC2016 # The backticks are the page's.
+  commands=$(sed -n '/^```sh/,/^```$/{s/^```.*//;p}' docs/operations.md | awk -v RS= -v text="$1" 'index($0, text)')
+  has "$1" <<< "$commands" || return
+  shift
+  while (($#)); do
+    has "$1" <<< "$commands" || return
+    commands=${commands//"$1"/"$2"}
+    shift 2
+  done
+  printf 'set -eo pipefail\n%s\n' "$commands"
+}
+
+# Runs the script in $work/typed, and leaves its output in $work/said.
+type_it() { env -C "$work" bash typed &> "$work/said" || { cat "$work/typed" "$work/said" >&2 && false; }; }
+
 start_engine() {
   apt_provide dockerd docker.io
   apt_install catatonit iproute2 curl
@@ -56,23 +77,24 @@ start_engine() {
 }
 
 add_archive() {
-  [[ -z $package ]] || { cp "$package" "$work/context"; return; }
+  [[ -z $package ]] || { cp "$package" "$work/dist"; return; }
   mkdir -p "$work"/outboard/{bin,share/doc}
   strip -o "$work/outboard/bin/outboard" "$target/debug/outboard"
   # The engine takes it uncompressed too, which is quicker.
-  tar --create --file "$work/context/outboard-test-linux.tar.gz" --directory "$work" outboard
+  tar --create --file "$work/dist/outboard-test-linux.tar.gz" --directory "$work" outboard
 }
 
 # build_image NAME. The engine has no network, so the base is the tests' own, with its packages.
 build_image() {
   .ci/images debian
-  mkdir "$work/context"
+  mkdir "$work/dist"
   add_archive &
   # Half of it is interpreters, which would only make every copy slower.
   tar --delete --wildcards './usr/*/python3*' './usr/*/perl*' < "$target/test-images/debian.tar" |
     docker import - base > /dev/null
   wait $!
-  docker build --quiet --network none --file deploy/Dockerfile --build-arg BASE=base --build-arg PACKAGES= \
-    --tag "$1" "$work/context" &> "$work/said" || { cat "$work/said" && false; }
+  from_manual 'docker build' 'cargo xtask package' '' \
+    '-t outboard' "-t $1 --network none --build-arg BASE=base --build-arg PACKAGES=" > "$work/typed"
+  type_it
   passed "the image builds"
 }

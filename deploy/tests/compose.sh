@@ -2,15 +2,13 @@
 # compose.sh [ARCHIVE]: the image and the Compose file, on a private Docker engine.
 source deploy/tests/common.sh
 conda_install docker-compose docker-compose
+apt_install openssl
 start_engine
 build_image outboard
 
-cp -r deploy/compose "$work"
-cat > "$work/compose/.env" << 'END'
-OUTBOARD_API_KEY=the-first-admins-key
-OUTBOARD_FLAGS=--model scripted//var/lib/outboard/turns.yaml
-END
-compose() { docker-compose --ansi never --progress quiet --project-directory "$work/compose" "$@"; }
+mkdir -p "$DOCKER_CONFIG/cli-plugins"
+ln -s "$(command -v docker-compose)" "$DOCKER_CONFIG/cli-plugins"
+compose() { env -C "$work/deploy/compose" docker compose --ansi never --progress quiet "$@"; }
 finally '((status == 0)) || compose logs --tail 30'
 add_model() {
   compose run --rm -T --entrypoint sh outboard -c 'cat > /var/lib/outboard/turns.yaml' << 'END'
@@ -21,21 +19,22 @@ add_model() {
 END
 }
 add_model
-compose up --wait
-passed "the server is healthy"
+from_manual 'compose up' ANTHROPIC_API_KEY=… "'OUTBOARD_FLAGS=--model scripted//var/lib/outboard/turns.yaml'" > "$work/typed"
+type_it
+passed "the server is healthy, and has a user"
 
 # Through the published port.
 client() {
-  docker run --rm --network host --env OUTBOARD_API_KEY=the-first-admins-key \
+  docker run --rm --network host --env-file "$work/deploy/compose/.env" \
     outboard --server http://localhost:7420 --json "$@"
 }
 client run 'Do it.' > "$work/ran"
 has 'uid 7420' 'status 2' '"status":"done"' < "$work/ran"
 passed "a session runs in a native sandbox"
 
-compose exec -T outboard outboard user add ada > /dev/null
-compose exec -T outboard outboard backup /var/lib/outboard/monday > /dev/null
-compose cp outboard:/var/lib/outboard/monday "$work"
+from_manual 'compose cp' '# Compose' 'cd deploy/compose' > "$work/typed"
+type_it
+mv "$work/deploy/compose/monday" "$work"
 compose stop
 compose ps --all --format '{{.ExitCode}}' | grep -qx 0
 compose down --volumes

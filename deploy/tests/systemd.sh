@@ -13,7 +13,7 @@ cgroup=${cgroup%/}/outboard-systemd-$$
 mkdir "$root" "$cgroup"
 finally "eventually find '$cgroup' -depth -type d -delete"
 chown -R $first_id:$first_id "$root" "$cgroup"
-cp "$package" "$root/package.deb"
+cp "$package" "$root/outboard_test.deb"
 mkfifo "$work/mapped"
 
 boot() {
@@ -50,22 +50,27 @@ inside() {
 }
 eventually inside systemctl is-active basic.target
 finally '((status == 0)) || inside journalctl --no-pager --lines 30 --unit outboard'
-inside dpkg --install /package.deb &> "$work/said" || { cat "$work/said" && false; }
-inside systemd-analyze verify --man=no outboard.service 2>&1 | diff /dev/null -
-passed "the unit is sound"
+# The root has no sudo, and needs none.
+type_inside() {
+  from_manual "$@" 'sudo ' '' > "$root/typed"
+  inside env -C / bash typed &> "$work/said" || { cat "$work/said" && false; }
+}
 
-inside mkdir /etc/outboard /media/gate
-inside tee /etc/outboard/environment > /dev/null << 'END'
+inside mkdir /media/gate
+inside tee /environment > /dev/null << 'END'
 OUTBOARD_API_KEY=the-first-admins-key
-OUTBOARD_FLAGS=--model scripted//etc/outboard/turns.yaml --config /etc/outboard/outboard.yaml
+OUTBOARD_FLAGS=--model scripted//turns.yaml --config /etc/outboard/outboard.yaml
 END
-inside tee /etc/outboard/outboard.yaml > /dev/null <<< '{ code_mode: true, sandbox: { memory: 1g, volumes: ["/media/gate:/gate:ro"] } }'
-inside tee /etc/outboard/turns.yaml > /dev/null << 'END'
+inside tee /outboard.yaml > /dev/null <<< '{ code_mode: true, sandbox: { memory: 1g, volumes: ["/media/gate:/gate:ro"] } }'
+inside tee /turns.yaml > /dev/null << 'END'
 - calls: [{ tool: code_execution, input: { code: 'print(await Bash(command="echo native $((6 * 7)) > f; cat f"))' } }]
 - calls: [{ tool: Bash, input: { command: 'until [ -e /gate/open ]; do sleep 0.1; done; echo drained' } }]
 - text: Done.
 END
-inside systemctl enable --now --quiet outboard
+type_inside 'apt install'
+inside systemd-analyze verify --man=no outboard.service 2>&1 | diff /dev/null -
+passed "the package installs, and its unit is sound"
+
 ready() { inside curl --silent --fail http://127.0.0.1:7420/readyz; }
 client() { inside outboard -C /srv --server http://127.0.0.1:7420 --json "$@"; }
 eventually ready
@@ -90,8 +95,8 @@ is_done() { client show "$id" > "$work/shown" && has '"output":"drained' Done. <
 eventually is_done
 inside journalctl --unit outboard | has 'Stopped outboard.service'
 (($(grep -c '"type":"tool_call".*/gate/open' "$work/shown") == 1))
-inside install -d -o outboard /var/backups/outboard
-inside runuser -u outboard -- env -C / OUTBOARD_HOME=/var/lib/outboard outboard backup /var/backups/outboard/monday > /dev/null
+type_inside /var/backups 'sudo -u outboard' 'runuser -u outboard --'
+inside ls /var/backups/outboard | has monday
 inside dpkg --remove outboard > /dev/null
 ready && exit 1
 passed "an upgrade loses no step, a backup is made, and a removal stops it"

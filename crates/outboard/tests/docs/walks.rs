@@ -37,8 +37,7 @@ case $1 in
 esac
 "#;
 const FIX: &str = "echo 42 > answer";
-/// Their commands take minutes to set up for, so here they are only parsed. The suites of the desktop
-/// and of the VM type those of their own pages.
+/// Their commands take minutes to set up for, so their own suites and `deploy/tests` type them.
 const ELSEWHERE: &[&str] = &["desktop", "kubernetes", "operations", "vm"];
 
 struct Reader {

@@ -6,13 +6,14 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use crate::page::Page;
 use crate::support::*;
 
 pub const IMAGE: &str = "localhost/busybox:test";
 /// Where the API server listens, beside its Service.
 pub const API_SERVER: (&str, u16) = ("10.88.0.1", 6443);
 
-fn dir() -> PathBuf {
+pub fn dir() -> PathBuf {
     let how = "this needs a test cluster: run it under `.ci/kubernetes run DIR`";
     std::env::var_os("K8S_TEST_CLUSTER").expect(how).into()
 }
@@ -58,10 +59,7 @@ impl Installation {
 
     pub fn apart() -> Installation {
         let namespace = unique();
-        let manual = include_str!("../../../../docs/kubernetes.md");
-        let (_, rest) = manual.split_once("```yaml title=sandboxes.yaml\n").unwrap();
-        let objects = rest.split_once("```").unwrap().0.replace("outboard-sandboxes", &namespace);
-        kubectl("create -f -", &objects);
+        kubectl("create -f -", &samples(&namespace)[1]);
         let of_it = |words: &str| kubectl(&format!("-n {namespace} {words}"), "");
         in_time("the namespace's default account", || {
             Some(()).filter(|()| of_it("get serviceaccounts -o name").contains("/default"))
@@ -159,6 +157,15 @@ impl Installation {
     }
 }
 
-fn unique() -> String {
+/// The manual's config and its objects, for another namespace.
+pub fn samples(namespace: &str) -> [String; 2] {
+    let page = Page::read("docs/kubernetes.md");
+    [None, Some("sandboxes.yaml")].map(|title| {
+        let block = page.blocks_in("yaml").find(|it| it.title.as_deref() == title).unwrap();
+        block.text.replace("outboard-sandboxes", namespace)
+    })
+}
+
+pub fn unique() -> String {
     format!("test-{:x}", fastrand::u64(..))
 }

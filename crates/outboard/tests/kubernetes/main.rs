@@ -10,7 +10,11 @@ pub mod handle;
 #[path = "../conformance/suite/mod.rs"]
 pub mod suite;
 
+#[path = "../docs/page.rs"]
+pub mod page;
+
 pub mod cluster;
+mod manual;
 mod network;
 mod orphans;
 mod pods;
