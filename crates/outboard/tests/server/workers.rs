@@ -1,5 +1,8 @@
 //! Sessions across restarts, in line, and under limits.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier};
+
 use outboard_testkit::provider::{Answer, Api, Provider};
 
 use crate::stage::*;
@@ -217,6 +220,28 @@ fn a_tighter_policy_reaches_a_turn_that_is_under_way() {
     let (_, mut stream) = stage.server.admin.occupied(&calls);
     stage.policy("permissions:\n  ask: [Bash]\n");
     assert_eq!(stop_reason(&stream.until(IDLE))["type"], "requires_action");
+}
+
+#[test]
+fn a_sandbox_does_not_linger_under_terms_that_changed_during_the_last_answer() {
+    let meeting = Arc::new(Barrier::new(2));
+    let (inside, is_first) = (Arc::clone(&meeting), AtomicBool::new(true));
+    let provider = Provider::answering(move |_| {
+        if is_first.swap(false, Ordering::SeqCst) {
+            return Answer::call("Bash", json!({ "command": "true" }));
+        }
+        inside.wait();
+        inside.wait();
+        Answer::text(ANSWER)
+    });
+    let server = crate::puppet::serve(&provider, "", &["--linger", "1h"]);
+    let (session, mut stream) = server.admin.occupied(&[]);
+    meeting.wait();
+    let sharing = format!("/v1/outboard/sessions/{session}/sharing");
+    server.admin.post(&sharing, json!({ "shared": true })).ok();
+    meeting.wait();
+    stream.until(IDLE);
+    eventually("the sandbox's end", || descendants(server.pid()).is_empty().then_some(()));
 }
 
 #[test]

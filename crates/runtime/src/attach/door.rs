@@ -19,7 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::ear::{Ear, Said};
 use super::protocol::{Answer, Ask, VERSION, receive, send};
 use super::socket::{self, Bound};
-use super::{Left, Purpose, Word, ports, screen, shell};
+use super::{Left, Purpose, SENT_OUT, Word, ports, screen, shell};
 use crate::guest::GuestSandbox;
 use crate::lock;
 use crate::seat::{Entered, Knock};
@@ -190,7 +190,7 @@ impl Hall {
         let remarks = self.knock(|reply| Knock::Leave { entered, exit_code, reply }).await;
         let Some(mut left) = left else { return Ok(()) };
         if was_sent_out {
-            left.cause.get_or_insert_with(|| "the process that ran the session was stopped".into());
+            left.cause.get_or_insert_with(|| SENT_OUT.into());
         }
         match remarks {
             Some(remarks) => left.remarks.extend(remarks),

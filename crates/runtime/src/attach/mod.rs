@@ -31,6 +31,9 @@ use tokio_util::sync::CancellationToken;
 use crate::Result;
 use crate::service::{Options, Stdio};
 
+/// The cause that people are given when the session's owner closes it.
+pub const SENT_OUT: &str = "the process that ran the session was stopped";
+
 #[async_trait]
 pub trait Attach: Send + Sync {
     /// Returns once the attachment is in the log and a sandbox runs. A session that nobody owns is

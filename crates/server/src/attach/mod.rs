@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use guard::{check, may_act};
 use outboard_core::SessionId;
-use outboard_runtime::attach::{Attachment, Left, Purpose};
+use outboard_runtime::attach::{Attachment, Left, Purpose, SENT_OUT};
 use outboard_runtime::hosted::Brief;
 use serde_json::json;
 use socket::Socket;
@@ -97,7 +97,8 @@ impl Visit {
             left = guarding => left,
         };
         drop(place);
-        if lost_right.is_none() && left.as_ref().is_ok_and(|left| left.cause.is_some()) {
+        let was_sent_out = left.as_ref().is_ok_and(|left| left.cause.as_deref() == Some(SENT_OUT));
+        if lost_right.is_none() && was_sent_out {
             lost_right = self.app.stopping.run_until_cancelled(self.why_sent_out()).await.flatten();
         }
         let (exit_code, failure) = match (lost_right.map_or(left, Err), &self.app.stopping) {
@@ -130,11 +131,15 @@ impl Visit {
 
     async fn enter(&self) -> Result<Box<dyn Attachment>> {
         let (Visit { app, caller, session, purpose, hold, .. }, began) = (self, Instant::now());
+        let mut has_rung = false;
         loop {
             let is_elsewhere =
                 app.is_laptop() && caller.member.other_owner(*session).await?.is_some();
             if hold.is_some() && !is_elsewhere {
-                work::ring(app, &caller.organization, *session);
+                // Once, since each ring cuts short the worker's look at the session's terms.
+                if !std::mem::replace(&mut has_rung, true) {
+                    work::ring(app, &caller.organization, *session);
+                }
                 work::entrance(app, &caller.organization, *session).await?;
             }
             let obstacle = self.obstacle();

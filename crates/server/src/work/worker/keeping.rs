@@ -154,18 +154,10 @@ impl Worker {
         }
         self.open_for_clients(open, let_go).await;
         let Some(Open { session, brief, rights, .. }) = open else { return false };
-        let outdated = async {
-            let mut latest = rights.clone();
-            while latest.changed().await.is_ok()
-                && Box::pin(self.terms_again()).await.is_ok_and(|(_, terms)| terms == *brief)
-            {
-                *rights = latest.clone();
-            }
-        };
         let end = async {
             tokio::select! {
                 () = self.rung() => true,
-                () = outdated => false,
+                () = self.outdated(brief, rights) => false,
                 () = let_go.cancelled() => false,
                 () = desk.wanted.cancelled() => false,
                 () = app.stopping.cancelled() => false,

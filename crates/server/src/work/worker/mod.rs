@@ -3,6 +3,7 @@
 pub(super) mod keeping;
 mod vigil;
 
+use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -182,8 +183,11 @@ impl Worker {
                         return self.refuse(&record, mark, inputs, error.to_string()).await;
                     }
                 };
-                // Until now, another server could take input from the queue.
-                inputs = queued(&self.tenant, &self.id).await?;
+                // Until now, another server could take input from the queue. What has come since
+                // may have been let in under later terms, so it waits for the next pass.
+                let still = queued(&self.tenant, &self.id).await?;
+                let still = HashSet::<_>::from_iter(still.iter().map(|(it, _)| &it.id));
+                inputs.retain(|(it, _)| still.contains(&it.id));
                 opened
             }
         };

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 
 use outboard_runtime::hosted::Brief;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::keeping::attend;
@@ -65,9 +66,9 @@ impl Worker {
     pub(super) async fn linger(&self, open: &mut Option<Open>) -> bool {
         let open = open.as_mut().filter(|open| open.session.state().has_sandbox());
         let place = self.held.app.workers.lingering.try_acquire();
-        if let (Some(Open { session, brief, .. }), Ok(_place)) = (open, place) {
+        if let (Some(Open { session, brief, rights, .. }), Ok(_place)) = (open, place) {
             session.keep_sandbox(false);
-            if attend(session, self.end_of_lingering(brief)).await.is_err() {
+            if attend(session, self.end_of_lingering(brief, rights)).await.is_err() {
                 return false;
             }
         }
@@ -116,16 +117,21 @@ impl Worker {
         Ok(())
     }
 
-    async fn end_of_lingering(&self, brief: &Brief) {
-        let (Held { app, desk, .. }, mut rights) = (&self.held, self.rights.clone());
-        let outdated = async {
-            while rights.changed().await.is_ok()
-                && self.terms_again().await.is_ok_and(|(_, terms)| terms == *brief)
-            {}
-        };
+    /// Returns once `brief` may no longer hold. `seen` moves past each change that leaves it as it is.
+    pub(super) async fn outdated(&self, brief: &Brief, seen: &mut watch::Receiver<()>) {
+        let mut latest = seen.clone();
+        while latest.changed().await.is_ok()
+            && Box::pin(self.terms_again()).await.is_ok_and(|(_, terms)| terms == *brief)
+        {
+            *seen = latest.clone();
+        }
+    }
+
+    async fn end_of_lingering(&self, brief: &Brief, rights: &mut watch::Receiver<()>) {
+        let Held { app, desk, .. } = &self.held;
         tokio::select! {
             () = self.rung() => {}
-            () = outdated => {}
+            () = self.outdated(brief, rights) => {}
             () = desk.wanted.cancelled() => {}
             () = app.stopping.cancelled() => {}
             () = tokio::time::sleep(app.settings.linger) => {}
