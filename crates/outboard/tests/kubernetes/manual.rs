@@ -15,5 +15,5 @@ fn the_pages_commands_run_a_task_in_a_pod() {
         .env("KUBECONFIG", dir().join("kubeconfig").to_str().unwrap());
     let model = format!("model: {}", world.script(&[bash("echo $IMAGE $((6 * 7))")]));
     let commands = Page::read("docs/kubernetes.md").commands();
-    world.config(&model).shell(&commands).ok().prints("it does not reach").says("busybox 42");
+    world.config(&model).shell(&commands).ok().prints("it does not reach").says("busybox:test 42");
 }
