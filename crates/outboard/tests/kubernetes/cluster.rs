@@ -6,7 +6,6 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::page::Page;
 use crate::support::*;
 
 pub const IMAGE: &str = "localhost/busybox:test";
@@ -159,10 +158,10 @@ impl Installation {
 
 /// The manual's config and its objects, for another namespace.
 pub fn samples(namespace: &str) -> [String; 2] {
-    let page = Page::read("docs/kubernetes.md");
-    [None, Some("sandboxes.yaml")].map(|title| {
-        let block = page.blocks_in("yaml").find(|it| it.title.as_deref() == title).unwrap();
-        block.text.replace("outboard-sandboxes", namespace)
+    let manual = include_str!("../../../../docs/kubernetes.md");
+    ["```yaml\n", "```yaml title=sandboxes.yaml\n"].map(|fence| {
+        let (_, rest) = manual.split_once(fence).unwrap();
+        rest.split_once("```").unwrap().0.replace("outboard-sandboxes", namespace)
     })
 }
 
