@@ -14,7 +14,7 @@ pub const MIN_ROUNDS: usize = 16;
 struct Gauge {
     name: &'static str,
     read: fn(&Rig) -> u64,
-    /// How far its floor may rise.
+    /// How far it may rise.
     slack: u64,
     /// A deleted session leaves its events' headers and a tombstone, and its memory's versions.
     for_each_session: u64,
@@ -29,8 +29,7 @@ const GAUGES: [Gauge; 8] = [
     flat("descriptors", 4, |rig| entries(&of_server(rig, "fd")).count() as u64),
     flat("threads", 4, |rig| status(rig, "Threads:")),
     flat("mounts", 0, |rig| text(&of_server(rig, "mountinfo")).lines().count() as u64),
-    // The pool's sandbox has two, unless a kill took it. At the end none may be left.
-    flat("cgroups", 2, |rig| rig.cgroups().len() as u64),
+    flat("cgroups", 0, |rig| rig.cgroups().len() as u64),
     flat("processes", 2, |_| processes().len() as u64),
     flat("files KiB", 4 << 10, |rig| rig.disk_used().saturating_sub(sqlite_bytes(rig)) >> 10),
     Gauge {
@@ -58,8 +57,9 @@ impl std::fmt::Display for Sample {
     }
 }
 
-/// Compares the least of each gauge in the second quarter of a server's life with that in the
-/// last. A leak raises that floor, and a busy machine only the peaks.
+/// Compares each gauge's median in the second quarter of a server's life with its lower quartile
+/// in the last. A leak raises every reading. Spare workers and the pool's sandbox come and go, and
+/// move only some.
 pub fn growing(life: &[Sample], label: &str) -> Vec<&'static str> {
     if life.len() < MIN_ROUNDS {
         println!("{label}: growth is not judged, since that takes {MIN_ROUNDS} rounds");
@@ -69,8 +69,10 @@ pub fn growing(life: &[Sample], label: &str) -> Vec<&'static str> {
     let (early, late) = (&life[quarter..2 * quarter], &life[life.len() - quarter..]);
     let sessions = late[0].deleted - early[0].deleted;
     let grows = |(index, gauge): &(usize, &Gauge)| {
-        let [from, to] =
-            [early, late].map(|it| it.iter().map(|it| it.values[*index]).min().unwrap());
+        let [from, to] = [(early, quarter / 2), (late, quarter / 4)].map(|(samples, rank)| {
+            let mut values = Vec::from_iter(samples.iter().map(|it| it.values[*index]));
+            *values.select_nth_unstable(rank).1
+        });
         let allowed = from + gauge.slack + gauge.for_each_session * sessions;
         println!("{label}: {} {from} to {to}, of {allowed}, over {sessions} sessions", gauge.name);
         to > allowed
@@ -146,7 +148,7 @@ fn database_bytes(rig: &Rig) -> u64 {
 }
 
 #[test]
-fn a_rising_floor_is_growth_and_a_peak_is_not() {
+fn a_steady_rise_is_growth_and_a_peak_or_a_dip_is_not() {
     let life = |descriptors: fn(u64) -> u64| {
         let sample =
             |round| Sample { values: [0, descriptors(round), 0, 0, 0, 0, 0, 0], deleted: 0 };
@@ -154,4 +156,5 @@ fn a_rising_floor_is_growth_and_a_peak_is_not() {
     };
     assert_eq!(growing(&life(|round| 30 + round / 2), "rising"), ["descriptors"]);
     assert!(growing(&life(|round| 30 + round * (round % 2)), "peaks").is_empty());
+    assert!(growing(&life(|round| if round == 15 { 20 } else { 30 }), "a dip").is_empty());
 }
