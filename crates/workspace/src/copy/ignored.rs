@@ -96,8 +96,9 @@ pub fn trim(found: &mut Vec<Ignored>, limit: u64) -> Option<String> {
     (!left_out.is_empty()).then(|| {
         if limit == 0 {
             return format!(
-                "Git-ignored files are left out unless sandbox.ignored_limit allows them, so these \
-                 are not in the sandbox and may have to be built or installed again: {}.",
+                "Git-ignored files are left out unless sandbox.ignored_limit in a trusted config \
+                 allows them, so these are not in the sandbox and may have to be built or \
+                 installed again: {}.",
                 name_some(&left_out)
             );
         }
