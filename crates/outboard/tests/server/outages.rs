@@ -108,3 +108,41 @@ fn turns_and_streams_outlast_crashes_of_postgresql() {
     assert_eq!(texts(&events, "agent.tool_result"), counts);
     assert!(server.admin.history(&session).ends_with(&events));
 }
+
+#[cfg(feature = "postgres-tests")]
+#[test]
+fn what_a_colleague_says_while_a_session_opens_is_not_heard_with_the_owners_memory() {
+    let (provider, postgres) = (puppet(), outboard_testkit::postgres::Postgres::shared());
+    let database = postgres.database();
+    let url = postgres.url(&database);
+    let server = serve(&provider, World::new().env("OUTBOARD_DATABASE_URL", &url));
+    let [ada, bob] = ["ada", "bob"].map(|name| server.user(name, "member"));
+    let session = ada.session();
+    let route = |rest| format!("/v1/outboard/sessions/{session}/{rest}");
+
+    // The worker reads the session's terms, and then waits for its log.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let connecting = tokio_postgres::connect(&url, tokio_postgres::NoTls);
+    let (holder, connection) = runtime.block_on(connecting).unwrap();
+    runtime.spawn(connection);
+    runtime.block_on(holder.batch_execute("BEGIN; LOCK outboard.events")).unwrap();
+    ada.say(&session, "From ada.").ok();
+    let waiting = "SELECT count(*) FROM pg_stat_activity
+                   WHERE datname = current_database() AND wait_event = 'relation'";
+    eventually("a worker that waits", || (postgres.sql(&database, waiting) != "0").then_some(()));
+    ada.post(&route("sharing"), json!({ "shared": true })).ok();
+    bob.say(&session, "From bob.").ok();
+    runtime.block_on(holder.batch_execute("COMMIT")).unwrap();
+
+    ada.settled(&session);
+    let log = ada.get(&route("log?limit=1000")).ok();
+    let (mut has_memory, mut heard) = (false, Vec::new());
+    for body in log["data"].as_array().unwrap().iter().map(|it| &it["event"]["body"]) {
+        match body["type"].as_str() {
+            Some("terms") => has_memory = body["mounts"].to_string().contains("/mnt/memory/user"),
+            Some("message") => heard.push(json!([body["text"], has_memory])),
+            _ => {}
+        }
+    }
+    assert_eq!(heard, [json!(["From ada.", true]), json!(["From bob.", false])]);
+}
