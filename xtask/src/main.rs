@@ -10,7 +10,7 @@ mod soak;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use shell::{cargo, run};
+use shell::{cargo, release_test, run};
 
 /// A name, what it does, and the task, which gets the remaining arguments.
 type Task = (&'static str, &'static str, fn(&[String]) -> Result<()>);
@@ -21,7 +21,11 @@ const TASKS: &[Task] = &[
     ("bench", "[NAME…] measures the release build beside its peers", bench),
     ("cluster", "[BINARY] three nodes and 200 sessions, under every kind of fault", cluster),
     ("kills", "[COUNT] kills Outboard and its sandbox at random, 500 times by default", kills),
-    ("memory-load", "[sqlite|postgres|directory] 50 sessions make 10,000 writes", memory_load),
+    (
+        "memory-load",
+        "[sqlite|postgres|directory] [BINARY] 50 sessions make 10,000 writes",
+        memory_load,
+    ),
     (
         "real-projects",
         "mends a Python, a Node and a Rust package from the registries",
@@ -56,13 +60,8 @@ fn bench(names: &[String]) -> Result<()> {
     run(std::process::Command::new(shell::checkout().join(".ci/bench")).args(names))
 }
 
-/// With a binary that is built already, the test itself needs no release build.
 fn cluster(arguments: &[String]) -> Result<()> {
-    let mut test = cargo(&["test", "--workspace", "--all-features", "--test", "cluster"]);
-    match arguments.first() {
-        Some(binary) => test.env("OUTBOARD_TEST_BINARY", std::path::absolute(binary)?),
-        None => test.arg("--release"),
-    };
+    let mut test = release_test("cluster", arguments.first())?;
     test.envs([("OUTBOARD_CLUSTER_SESSIONS", "200"), ("OUTBOARD_CLUSTER_LEASE", "10")]);
     run(test.args(["proof::", "--", "--nocapture"]))
 }
@@ -74,9 +73,11 @@ fn kills(arguments: &[String]) -> Result<()> {
 }
 
 fn memory_load(arguments: &[String]) -> Result<()> {
-    let only = format!("memory_load::on_{}", arguments.first().map_or("", String::as_str));
-    let mut test = cargo(&["test", "--release", "-p", "outboard", "--features", "postgres-tests"]);
-    test.args(["--test", "it", &only, "--", "--nocapture", "--test-threads", "1"]);
+    let home =
+        arguments.first().filter(|it| ["sqlite", "postgres", "directory"].contains(&it.as_str()));
+    let mut test = release_test("it", arguments.get(usize::from(home.is_some())))?;
+    let only = format!("memory_load::on_{}", home.map_or("", String::as_str));
+    test.args([&only, "--", "--nocapture", "--test-threads", "1"]);
     run(test.env("OUTBOARD_FULL_LOAD", "1"))
 }
 

@@ -15,6 +15,19 @@ pub fn cargo(arguments: &[&str]) -> Command {
     command
 }
 
+/// A test of this binary. Without one, the test itself is built for release, which takes longer.
+pub fn release_test(target: &str, binary: Option<&String>) -> Result<Command> {
+    let mut test = cargo(&["test", "--workspace", "--all-features", "--test", target]);
+    match binary {
+        Some(binary) => {
+            let found = std::fs::canonicalize(binary).with_context(|| format!("no {binary}"))?;
+            test.env("OUTBOARD_TEST_BINARY", found)
+        }
+        None => test.arg("--release"),
+    };
+    Ok(test)
+}
+
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command
         .status()

@@ -1,21 +1,14 @@
 //! The soak's long form. The test itself is in `crates/outboard/tests/soak`.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::shell::{cargo, run};
+use crate::shell::{release_test, run};
 
 pub fn task(arguments: &[String]) -> Result<()> {
     let minutes = arguments.first().map_or("60", String::as_str);
     let is_time = minutes.parse::<f64>().is_ok_and(|it| it.is_finite() && it > 0.0);
     ensure!(is_time && arguments.len() <= 2, "usage: cargo xtask soak [MINUTES [BINARY]]");
-    let mut test = cargo(&["test", "--workspace", "--all-features", "--test", "soak"]);
-    match arguments.get(1) {
-        Some(binary) => {
-            let found = std::fs::canonicalize(binary).with_context(|| format!("no {binary}"))?;
-            test.env("OUTBOARD_SOAK_BINARY", found)
-        }
-        None => test.arg("--release"),
-    };
+    let mut test = release_test("soak", arguments.get(1))?;
     test.args(["on_", "--", "--nocapture", "--test-threads", "2"]);
     run(test.env("OUTBOARD_SOAK_MINUTES", minutes))
 }

@@ -26,6 +26,7 @@ mod starts;
 mod steps;
 #[path = "../../tests/server/support.rs"]
 pub mod support;
+mod table;
 mod tenfold;
 mod vm;
 mod workspace;
@@ -72,8 +73,12 @@ fn main() {
     if std::env::args().any(|word| word == "--names") {
         return println!("{}", names.join(" "));
     }
+    if let (true, [name]) = (std::env::args().any(|word| word == "--table"), &asked[..]) {
+        let printed = std::io::read_to_string(std::io::stdin()).expect("a table is text");
+        return page::rewrite(name, &table::rows(&printed));
+    }
     if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
-        eprintln!("there is no benchmark {unknown:?}; there are: {}", names.join(", "));
+        eprintln!("there is no benchmark {unknown:?}; docs/benchmarks.md has their names");
         std::process::exit(2);
     }
     let is_asked = |name: &str| asked.is_empty() || asked.iter().any(|asked| asked == name);

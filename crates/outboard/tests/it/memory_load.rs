@@ -109,6 +109,12 @@ impl Load {
             } += 1;
         }
         println!("{name}, {} sessions, {:.0?}: {tally:?}", self.sessions, began.elapsed());
+        let Tally { kills, kept_once, conflicts, refused, lost, .. } = tally;
+        println!(
+            "{:<20}{:>8}{:>8}{:>11}{:>8}{:>8}",
+            "", "kills", "kept", "conflicts", "failed", "lost"
+        );
+        println!("{name:<20}{kills:>8}{kept_once:>8}{conflicts:>11}{refused:>8}{lost:>8}");
         tally
     }
 }
@@ -201,7 +207,7 @@ impl<'a> Writer<'a> {
 
     /// Runs Outboard, and kills it or its sandbox in the call `kill_at`. False if it was killed.
     fn attend(&mut self, arguments: &[&str], mut kill_at: Option<usize>) -> bool {
-        let mut command = self.load.world.program(env!("CARGO_BIN_EXE_outboard"));
+        let mut command = self.load.world.program(self.load.world.binary());
         command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped());
         let (mut child, mut last) = (command.spawn().unwrap(), Value::Null);
         for line in BufReader::new(child.stdout.take().unwrap()).lines() {

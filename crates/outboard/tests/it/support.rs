@@ -79,12 +79,6 @@ impl World {
         }
     }
 
-    /// Runs another build than the one that Cargo made for the tests.
-    pub fn with_binary(mut self, binary: &Path) -> World {
-        self.binary = binary.to_owned();
-        self
-    }
-
     /// Keeps its store in a new database, as every world does with `OUTBOARD_TEST_ON_POSTGRES` set.
     pub fn on_postgres(self) -> World {
         let server = outboard_testkit::postgres::Postgres::shared();

@@ -73,7 +73,7 @@ fn soak(database: Database) {
         }
     }));
 
-    let mut rig = Rig::new(database, setting("BINARY"));
+    let mut rig = Rig::new(database);
     let mut tally = BTreeMap::<&str, usize>::new();
     let mut play = |rig: &mut Rig, fault: Fault, number: usize| {
         let (done, cut) = round(rig, fault, &mut dice, number);

@@ -81,8 +81,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(database: Database, binary: Option<PathBuf>) -> Rig {
-        let binary = binary.unwrap_or_else(|| env!("CARGO_BIN_EXE_outboard").into());
+    pub fn new(database: Database) -> Rig {
         let (provider, web, delay_ms) = (puppet(), web::Server::plain(echo), Arc::default());
         let postgres = (database == Database::Postgres).then(Postgres::start).map(|server| {
             let name = server.database();
@@ -92,7 +91,7 @@ impl Rig {
             let (far, near) = (server.port(), slow_relay(server.port(), Arc::clone(&delay_ms)));
             server.url(name).replace(&format!(":{far}/"), &format!(":{near}/")) + "?sslmode=disable"
         });
-        let mut world = World::new().with_binary(&binary).env("TOKEN", TOKEN);
+        let mut world = World::new().env("TOKEN", TOKEN);
         world = world.env("OUTBOARD_DATABASE_URL", &url.unwrap_or_default());
         for (name, value) in provider.env(Api::Messages) {
             world = world.env(name, &value);
@@ -110,7 +109,7 @@ impl Rig {
         let flags = ["--linger", "2s", "--pool", "1"];
         let server = Server::start(world.config(&config.to_string()), &flags);
         let member = server.user("ada", "member");
-        let laptop = server.laptop(&member).with_binary(&binary);
+        let laptop = server.laptop(&member);
         let agent =
             json!({ "name": "a", "model": "claude-sonnet-5-6", "tools": [toolset(json!([]))] });
         let session = json!({

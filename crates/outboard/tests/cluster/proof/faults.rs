@@ -20,6 +20,16 @@ pub enum Fault {
 }
 
 impl Fault {
+    fn name(self) -> &'static str {
+        match self {
+            Fault::Kill => "a node is killed",
+            Fault::Stop => "a node is stopped",
+            Fault::CutOff => "a node is cut off from the database",
+            Fault::RestartS3 => "S3 restarts",
+            Fault::RestartPostgres => "PostgreSQL crashes",
+        }
+    }
+
     fn hits_a_node(self) -> bool {
         matches!(self, Fault::Kill | Fault::Stop | Fault::CutOff)
     }
@@ -127,7 +137,7 @@ pub fn report(strikes: &[Strike], evidence: &Evidence) -> Vec<Fault> {
     println!(
         "seconds from a fault: until the lease was gone or the service back; until sessions went on"
     );
-    println!("{:<16} {:>8} {:>9} {:>7} {:>7}", "fault", "cleared", "sessions", "median", "most");
+    println!("{:<36} {:>8} {:>9} {:>7} {:>7}", "fault", "cleared", "sessions", "median", "most");
     let mut missed = Vec::new();
     for strike in strikes {
         let mut times =
@@ -136,8 +146,8 @@ pub fn report(strikes: &[Strike], evidence: &Evidence) -> Vec<Fault> {
         let [cleared, median, most] =
             [Some(&(strike.cleared - strike.began)), times.get(times.len() / 2), times.last()]
                 .map(|time| time.map_or(f64::NAN, |time| *time as f64 / 1000.0));
-        let (name, count) = (format!("{:?}", strike.fault), times.len());
-        println!("{name:<16} {cleared:>8.1} {count:>9} {median:>7.1} {most:>7.1}");
+        let (name, count) = (strike.fault.name(), times.len());
+        println!("{name:<36} {cleared:>8.1} {count:>9} {median:>7.1} {most:>7.1}");
         if strike.fault.hits_a_node() && count == 0 {
             missed.push(strike.fault);
         }
