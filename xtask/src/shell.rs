@@ -29,7 +29,7 @@ pub fn release_test(target: &str, binary: Option<&String>) -> Result<Command> {
 }
 
 pub fn run(command: &mut Command) -> Result<()> {
-    let status = command
+    let status = without_our_package(command)
         .status()
         .with_context(|| format!("cannot run {:?}; is it installed?", command.get_program()))?;
     ensure!(status.success(), "{command:?} ended with {status}");
@@ -37,10 +37,21 @@ pub fn run(command: &mut Command) -> Result<()> {
 }
 
 pub fn output(command: &mut Command) -> Result<String> {
-    let output = command
+    let output = without_our_package(command)
         .stderr(Stdio::inherit())
         .output()
         .with_context(|| format!("cannot run {:?}; is it installed?", command.get_program()))?;
     ensure!(output.status.success(), "{command:?} ended with {}", output.status);
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// `cargo run` describes this package in variables, which ring's build script watches. Passed on, they
+/// would have all above ring built again at each change between a task and a plain `cargo test`.
+fn without_our_package(command: &mut Command) -> &mut Command {
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        command.env_remove(name);
+    }
+    command
 }
